@@ -1,0 +1,53 @@
+// Builds kernel bodies, sharing equal nodes and folding the obvious ones.
+#pragma once
+
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "compiler/kernel.h"
+
+namespace sirocco {
+
+class KernelBuilder {
+ public:
+  KernelBuilder(Kernel::Kind kind, std::vector<Expr> outer_extents,
+                const std::vector<Expr>& inner_extents = {});
+  // An empty body with the domain and attributes of `like`.
+  explicit KernelBuilder(const Kernel& like);
+
+  // For setting attributes, buffers and symbols.
+  Kernel& kernel() { return kernel_; }
+  const Node& node(NodeId id) const { return kernel_.nodes[id]; }
+  Expr Axis(int id) const { return kernel_.Axis(id); }
+
+  NodeId Constant(Scalar value);
+  NodeId Index(const Expr& expr);
+  NodeId Load(int buffer, DType dtype, const Expr& address,
+              NodeId offset = kNoNode);
+  NodeId Cast(NodeId value, DType dtype);
+  NodeId Compute(ScalarOp op, absl::Span<const NodeId> operands,
+                 bool fast_math = false);
+  NodeId Check(NodeId ok, NodeId culprit, int fault);
+  NodeId Reduce(ScalarOp op, NodeId value);
+  NodeId Scan(ScalarOp op, NodeId value);
+  NodeId Dot(NodeId a, NodeId b);
+  NodeId Attend(absl::Span<const NodeId> operands);
+  // Any of the above, given a node whose operands are this builder's.
+  NodeId Add(Node node);
+
+  void AddStore(Store store);
+
+  // Drops the nodes that no store needs.
+  Kernel Finish() &&;
+
+ private:
+  NodeId Fold(const Node& node);
+  NodeId FoldCompute(const Node& node);
+  NodeId Intern(Node node);
+
+  Kernel kernel_;
+  absl::flat_hash_map<size_t, std::vector<NodeId>> by_hash_;
+};
+
+}  // namespace sirocco

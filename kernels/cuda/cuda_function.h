@@ -1,0 +1,58 @@
+// Starts a GPU function, and gives schedules the GPU's own operations.
+#pragma once
+
+#include <string>
+
+#include "kernels/body_emitter.h"
+#include "kernels/cuda/cuda_kernel.h"
+
+namespace sirocco {
+
+// The test double runs exactly these operations, in the LLVM forms named here.
+class CudaFunctionBuilder {
+ public:
+  struct Options {
+    int threads = 128;  // "nvvm.reqntid"
+    int parameter_count = 0;
+    DType index_type = DType::kI32;
+  };
+  // The function has the parameters that CudaGrid describes, with pointers in
+  // address space 1. Its frame starts by assuming element alignment only.
+  CudaFunctionBuilder(Module& module, const std::string& name,
+                      const Kernel& kernel, const CudaMachine& machine,
+                      const Options& options);
+
+  CodeBuilder& code() { return code_; }
+  KernelFrame& frame() { return frame_; }
+  Value Parameter(int index);  // As the index type.
+  Value Scratch(DType dtype);
+
+  // llvm.nvvm.read.ptx.sreg.{tid.x, ctaid.*, nctaid.*}, as the index type.
+  Value ThreadIndex();
+  Value BlockIndex(int dimension = 0);
+  Value BlockCount(int dimension = 0);
+
+  // A global in address space 3, aligned to 16 bytes.
+  Value SharedArray(DType dtype, int64_t count);
+  // llvm.nvvm.barrier.cta.sync.aligned.all. Every thread must reach it.
+  void Barrier();
+  // llvm.nvvm.shfl.sync.{bfly,up,idx}.i32 over a full warp, on a scalar of any
+  // dtype. Every thread of the warp must reach it.
+  Value ShuffleXor(Value value, int lane_mask);
+  Value ShuffleUp(Value value, int distance);
+  Value ShuffleFrom(Value value, Value lane);
+  // atomicrmw or a cmpxchg loop, on a scalar of any dtype.
+  void AtomicAdd(Value pointer, Value value);
+
+  // Combines by kAdd, kMul, kMin or kMax over each aligned group of `group`
+  // threads, a power of two up to the block's size. Every thread of the block
+  // must call it, and gets its group's result.
+  Value ReduceAcrossThreads(ScalarOp op, Value value, int group);
+
+ private:
+  Options options_;
+  CodeBuilder code_;
+  KernelFrame frame_;
+};
+
+}  // namespace sirocco

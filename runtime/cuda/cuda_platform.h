@@ -1,0 +1,56 @@
+// The seam between Sirocco and NVIDIA's libraries. Tests replace it.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/code_builder.h"
+#include "kernels/cuda/cuda_kernel.h"
+#include "runtime/device.h"
+
+namespace sirocco {
+
+class CudaPlatform {
+ public:
+  enum class Library : uint8_t { kDriver, kCublasLt };
+  virtual ~CudaPlatform() = default;
+
+  // The address of an exported C function; for the driver, only
+  // cuGetProcAddress_v2 is asked for. An error names the cause and the remedy.
+  virtual absl::StatusOr<void*> FindSymbol(Library library,
+                                           const char* name) = 0;
+  // Turns a module, as the schedules leave it, into what cuModuleLoadDataEx
+  // takes.
+  virtual absl::StatusOr<std::string> MakeImage(Module module,
+                                                const CudaMachine& machine) = 0;
+
+  // cuDNN's attention for one set of shapes and strides.
+  class AttentionPlan {
+   public:
+    struct Pointers {
+      void *query, *key, *value, *bias, *result, *workspace;
+    };
+    virtual ~AttentionPlan() = default;
+    virtual int64_t workspace_bytes() const = 0;
+    virtual absl::Status Run(const Pointers& pointers, void* stream) = 0;
+  };
+  // Unimplemented if cuDNN is missing or has no engine for it. The device's
+  // context is current.
+  virtual absl::StatusOr<std::shared_ptr<AttentionPlan>> PlanAttention(
+      const CudaAttention& attention, int device_index) = 0;
+};
+
+struct CudaPaths {
+  // Files or folders to try for libdevice, ahead of the toolkit's usual places.
+  std::vector<std::string> libdevice;
+};
+
+// Opens nothing until it is used.
+std::shared_ptr<CudaPlatform> MakeSystemCudaPlatform(CudaPaths paths);
+
+// Does not start CUDA: Device::target and Device::Code work with no driver.
+std::shared_ptr<Device> MakeCudaDevice(std::shared_ptr<CudaPlatform> platform,
+                                       CudaPaths paths, int index);
+
+}  // namespace sirocco

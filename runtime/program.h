@@ -1,0 +1,78 @@
+// A compiled graph, and the runtime that compiles it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/device.h"
+#include "runtime/host.h"
+#include "symbolic/graph.h"
+
+namespace sirocco {
+
+// Running totals.
+struct Stats {
+  std::atomic<int64_t> recordings = 0;
+  std::atomic<int64_t> graphs_compiled = 0;
+  std::atomic<int64_t> kernels_compiled = 0;
+  std::atomic<int64_t> disk_hits = 0;
+  std::atomic<int64_t> kernel_launches = 0;
+  std::atomic<int64_t> host_calls = 0;
+  std::atomic<int64_t> breaks = 0;
+};
+
+struct Explanation {
+  struct KernelReport {
+    std::string name;
+    DeviceId device;
+    int launches = 0;                  // Steps of the plan that run it.
+    std::vector<std::string> origins;  // The calls fused into the first.
+    std::string source;                // Kernel IR.
+    std::string code;                  // Assembly or PTX.
+  };
+  std::string graph;  // Statement IR, as recorded.
+  std::string plan;
+  std::vector<KernelReport> kernels;
+  std::vector<std::string> host_calls;
+};
+
+class Program {
+ public:
+  virtual ~Program() = default;
+
+  // Safe to call from many threads. Nothing is written unless the arguments
+  // fit the graph; inputs that overlap against its promise give
+  // FailedPrecondition.
+  virtual absl::Status Run(absl::Span<const CallArgument> arguments,
+                           Host& host) const = 0;
+  virtual const Graph& graph() const = 0;
+};
+
+// Owns devices and caches. Two runtimes share nothing, and programs keep what
+// they need of theirs alive.
+class Runtime {
+ public:
+  // Called once per device, on first use.
+  using DeviceFactory =
+      std::function<absl::StatusOr<std::shared_ptr<Device>>(DeviceId)>;
+
+  explicit Runtime(DeviceFactory make_device);
+
+  absl::StatusOr<std::unique_ptr<Program>> Compile(Graph graph);
+  // What Compile makes of `graph`; with `device`, if all of it were there.
+  absl::StatusOr<Explanation> Explain(Graph graph,
+                                      std::optional<DeviceId> device = {});
+  const Stats& stats() const;
+
+  struct State;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace sirocco

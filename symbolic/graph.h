@@ -1,0 +1,142 @@
+// The statement IR: a straight-line program over tensors that may alias.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "symbolic/dtype.h"
+#include "symbolic/expr.h"
+#include "symbolic/layout.h"
+
+namespace sirocco {
+
+struct OpDef;
+
+// A tensor of a graph. Prints as %<id>.
+struct Tensor {
+  int id = -1;
+  friend auto operator<=>(const Tensor&, const Tensor&) = default;
+};
+
+struct TensorInfo {
+  TensorType type;
+  // The tensor that owns the storage: itself, unless it is a view. A root has
+  // offset 0, and a view has its root's dtype and device. A root that a
+  // statement makes is dense.
+  Tensor root;
+};
+
+// An operand or attribute. Every integer, constant or symbolic, is an Expr.
+struct Argument {
+  using List = std::vector<Argument>;
+  std::variant<std::monostate, Tensor, bool, Expr, double, DType, DeviceId,
+               std::string, List>
+      value;
+
+  // NOLINTBEGIN(google-explicit-constructor): calls read as {x, 1, true}.
+  Argument() = default;
+  Argument(Tensor tensor) : value(tensor) {}
+  Argument(bool flag) : value(flag) {}
+  Argument(int integer) : value(Expr(integer)) {}
+  Argument(int64_t integer) : value(Expr(integer)) {}
+  Argument(Expr size) : value(std::move(size)) {}
+  Argument(double real) : value(real) {}
+  Argument(DType dtype) : value(dtype) {}
+  Argument(DeviceId device) : value(device) {}
+  Argument(const char* text) : value(std::string(text)) {}
+  Argument(std::string text) : value(std::move(text)) {}
+  Argument(List list) : value(std::move(list)) {}
+  // NOLINTEND(google-explicit-constructor)
+  template <typename Range>
+  static Argument ListOf(const Range& items) {
+    return Argument(List(std::begin(items), std::end(items)));
+  }
+
+  bool is_none() const { return value.index() == 0; }
+  // Null if the argument is something else.
+  template <typename T>
+  const T* As() const {
+    return std::get_if<T>(&value);
+  }
+  // Visits the tensors inside, lists included.
+  void ForEachTensor(absl::FunctionRef<void(Tensor)> visit) const;
+};
+
+using Keywords = std::vector<std::pair<std::string, Argument>>;
+
+// Where a statement came from, for errors and for `explain`.
+struct Origin {
+  std::string op;     // The host's name for the call, such as "aten.addmm".
+  std::string layer;  // Such as "encoder.layer.0.output".
+  std::string file;
+  int line = 0;
+
+  // "aten.addmm at model.py:12 (encoder.layer.0.output)"
+  std::string ToString() const;
+};
+using OriginRef = std::shared_ptr<const Origin>;
+
+struct Statement {
+  const OpDef* op = nullptr;
+  // One for each of the op's parameters, in order, with defaults filled in and
+  // axes counted from the front.
+  std::vector<Argument> arguments;
+  std::vector<Tensor> results;
+  OriginRef origin;  // Never null.
+  // Allows approximate functions, contraction and flushed denormals.
+  bool fast_math = false;
+
+  // The argument for a parameter of the op; none for any other name.
+  const Argument& operator[](absl::string_view parameter) const;
+};
+
+// A fact about the symbols that inference relied on but could not prove. It is
+// checked before a call does anything.
+struct Requirement {
+  enum Relation : uint8_t { kEqual, kAtMost };
+  Relation relation = kEqual;
+  Expr lhs;
+  Expr rhs;
+  std::string problem;  // Such as "add: sizes along axis 1 must match".
+  OriginRef origin;
+  absl::StatusCode code = absl::StatusCode::kInvalidArgument;
+};
+
+struct Input {
+  std::string name;
+  // A root tensor with any strides, or an integer. A call finds each symbol's
+  // value where it stands alone as a size, a stride or an integer input, and
+  // checks every other size and stride against its expression.
+  std::variant<Tensor, Expr> value;
+  // Inputs with the same non-negative group may overlap in memory in any way.
+  // A call is refused if an input that the graph writes overlaps any other.
+  int overlap_group = -1;
+};
+
+struct Graph {
+  std::string name;
+  std::vector<Expr> symbols;        // By id.
+  std::vector<TensorInfo> tensors;  // By id.
+  std::vector<Input> inputs;
+  std::vector<Statement> statements;
+  std::vector<Requirement> requirements;
+  // Outputs alias inputs and each other just as their roots say.
+  std::vector<Tensor> outputs;
+
+  const TensorType& type(Tensor tensor) const {
+    return tensors[tensor.id].type;
+  }
+  Tensor root(Tensor tensor) const { return tensors[tensor.id].root; }
+};
+
+// Checks that tensors are defined once and before use, and that each
+// statement's results are what its op infers.
+absl::Status Verify(const Graph& graph);
+
+std::string ToString(const Graph& graph);
+
+}  // namespace sirocco

@@ -1,0 +1,59 @@
+// Strided layouts: where a tensor's elements lie in its storage.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "symbolic/dtype.h"
+#include "symbolic/expr.h"
+
+namespace sirocco {
+
+using Shape = std::vector<Expr>;
+
+inline constexpr int kMaxRank = 16;
+
+// Strides and offset count elements. Strides are never negative.
+struct Layout {
+  Shape shape;
+  std::vector<Expr> strides;
+  Expr offset;
+
+  static Layout RowMajor(Shape shape);
+  // No gaps, with the axes nested as in `order`, outermost first.
+  static Layout Dense(Shape shape, absl::Span<const int> order);
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  Expr ElementCount() const { return Product(shape); }
+  Expr Address(absl::Span<const Expr> index) const;
+  // One past the greatest address, for a layout that has elements.
+  Expr End() const;
+  // The axes from the greatest stride to the least, by the symbols' hints.
+  std::vector<int> StrideOrder() const;
+  // Whether the elements provably fill the addresses from `offset` on, each
+  // once, in some order of the axes.
+  bool IsDense() const;
+  // The layout seen as `target`, to which it must broadcast: missing axes, and
+  // those whose size is the constant 1, get stride 0.
+  Layout BroadcastTo(const Shape& target) const;
+
+  friend bool operator==(const Layout&, const Layout&) = default;
+};
+
+struct TensorType {
+  DType dtype = DType::kF32;
+  DeviceId device;
+  Layout layout;
+
+  const Shape& shape() const { return layout.shape; }
+  int rank() const { return layout.rank(); }
+  // "f32[s0,8]", followed by the strides, offset and device where they are not
+  // row-major, 0 and the CPU.
+  std::string ToString() const;
+
+  friend bool operator==(const TensorType&, const TensorType&) = default;
+};
+
+}  // namespace sirocco
