@@ -1,0 +1,63 @@
+cmake_minimum_required(VERSION 3.25)
+project(Sirocco VERSION 0.1.0 LANGUAGES CXX)
+
+option(SIROCCO_BUILD_TESTS "Build the C++ tests" ON)
+
+include(cmake/toolchain.cmake)
+include(cmake/fetch.cmake)
+include(cmake/dependencies.cmake)
+
+# What every Sirocco source file is compiled with.
+add_library(sirocco_common INTERFACE)
+target_include_directories(sirocco_common INTERFACE . runtime/include)
+target_compile_options(sirocco_common INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers)
+target_link_libraries(sirocco_common INTERFACE sirocco_abseil sirocco_dlpack)
+
+# Adds a static library, or only its dependencies if there are no sources.
+function(sirocco_add_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  if(arg_SOURCES)
+    add_library(${name} STATIC ${arg_SOURCES})
+    target_link_libraries(${name} PUBLIC ${arg_LINK})
+  else()
+    add_library(${name} INTERFACE)
+    target_link_libraries(${name} INTERFACE ${arg_LINK})
+  endif()
+endfunction()
+
+foreach(layer symbolic compiler kernels runtime)
+  file(GLOB_RECURSE ${layer}_sources CONFIGURE_DEPENDS ${layer}/*.cc)
+endforeach()
+file(GLOB c_api_sources CONFIGURE_DEPENDS runtime/c_api*.cc)
+list(REMOVE_ITEM runtime_sources ${c_api_sources})
+
+sirocco_add_library(sirocco_symbolic SOURCES ${symbolic_sources}
+  LINK sirocco_common)
+sirocco_add_library(sirocco_compiler SOURCES ${compiler_sources}
+  LINK sirocco_symbolic)
+sirocco_add_library(sirocco_kernels SOURCES ${kernels_sources}
+  LINK sirocco_compiler sirocco_llvm)
+sirocco_add_library(sirocco_runtime SOURCES ${runtime_sources}
+  LINK sirocco_kernels sirocco_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+
+if(c_api_sources)
+  add_library(sirocco_c_api OBJECT ${c_api_sources})
+  target_link_libraries(sirocco_c_api PUBLIC sirocco_runtime)
+  set_target_properties(sirocco_c_api PROPERTIES CXX_VISIBILITY_PRESET default)
+
+  # Only the C ABI is exported, so a host's own LLVM or Abseil never meets ours.
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  add_library(sirocco SHARED)
+  target_link_libraries(sirocco PRIVATE sirocco_c_api PUBLIC sirocco_dlpack)
+  target_include_directories(sirocco INTERFACE runtime/include)
+  target_link_options(sirocco PRIVATE
+    LINKER:--version-script=${exports} LINKER:--exclude-libs,ALL LINKER:-z,defs)
+  set_target_properties(sirocco PROPERTIES LINK_DEPENDS ${exports})
+
+  include(cmake/python_package.cmake)
+endif()
+
+if(SIROCCO_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()

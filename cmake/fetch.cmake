@@ -1,0 +1,51 @@
+# Fetches build inputs with apt and pip, once, into a cache that all of the
+# user's checkouts share.
+
+if(DEFINED ENV{XDG_CACHE_HOME})
+  set(user_cache $ENV{XDG_CACHE_HOME})
+else()
+  set(user_cache $ENV{HOME}/.cache)
+endif()
+set(SIROCCO_FETCH_DIR ${user_cache}/sirocco-build
+  CACHE PATH "Where fetched sources and headers are kept")
+
+function(sirocco_missing debian_package)
+  message(FATAL_ERROR "Sirocco needs the Debian package ${debian_package}. "
+    "Run `apt-get install ${debian_package}`, or `tools/dev setup` for everything.")
+endfunction()
+
+# Runs COMMAND in an empty folder, then keeps its subfolder KEEP as
+# SIROCCO_FETCH_DIR/<name>. An interrupted fetch leaves nothing under that name.
+function(sirocco_fetch name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "KEEP" "COMMAND")
+  set(destination ${SIROCCO_FETCH_DIR}/${name})
+  file(LOCK ${destination}.lock GUARD FUNCTION)
+  if(EXISTS ${destination})
+    return()
+  endif()
+  message(STATUS "Fetching ${name}")
+  set(scratch ${destination}.partial)
+  file(REMOVE_RECURSE ${scratch})
+  file(MAKE_DIRECTORY ${scratch})
+  execute_process(COMMAND ${arg_COMMAND} WORKING_DIRECTORY ${scratch}
+    RESULT_VARIABLE failed OUTPUT_VARIABLE log ERROR_VARIABLE log)
+  if(failed)
+    message(FATAL_ERROR "Could not fetch ${name}:\n${log}")
+  endif()
+  file(RENAME ${scratch}/${arg_KEEP} ${destination})
+  file(REMOVE_RECURSE ${scratch})
+endfunction()
+
+# Sets `result` to a folder that holds `file`: `folder` in the build's Python
+# environment if it is there, and otherwise a copy taken from the wheel.
+function(sirocco_find_in_wheel result wheel version folder file)
+  foreach(root IN LISTS python_path)
+    if(EXISTS ${root}/${folder}/${file})
+      set(${result} ${root}/${folder} PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+  sirocco_fetch(${wheel}-${version} KEEP ${folder} COMMAND
+    ${Python_EXECUTABLE} -m pip install --no-deps --target . ${wheel}==${version})
+  set(${result} ${SIROCCO_FETCH_DIR}/${wheel}-${version} PARENT_SCOPE)
+endfunction()
