@@ -2,8 +2,10 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "kernels/body_emitter.h"
+#include "kernels/cuda/assumptions.h"
 #include "kernels/cuda/cuda_kernel.h"
 
 namespace sirocco {
@@ -15,12 +17,21 @@ class CudaFunctionBuilder {
     int threads = 128;  // "nvvm.reqntid"
     int parameter_count = 0;
     DType index_type = DType::kI32;
+    // "nvvm.minctasm": caps registers so that this many blocks fit on one
+    // multiprocessor.
+    int resident_blocks = 1;
   };
   // The function has the parameters that CudaGrid describes, with pointers in
   // address space 1. Its frame starts by assuming element alignment only.
+  // With CudaMachine::dependent_launch it opens with
+  // llvm.nvvm.griddepcontrol.{launch.dependents,wait}.
   CudaFunctionBuilder(Module& module, const std::string& name,
                       const Kernel& kernel, const CudaMachine& machine,
                       const Options& options);
+  ~CudaFunctionBuilder();
+
+  // Lets the frame's accesses be as wide as `assumptions` allow.
+  void AssumeAlignment(const CudaAssumptions& assumptions);
 
   CodeBuilder& code() { return code_; }
   KernelFrame& frame() { return frame_; }
@@ -48,9 +59,18 @@ class CudaFunctionBuilder {
   // threads, a power of two up to the block's size. Every thread of the block
   // must call it, and gets its group's result.
   Value ReduceAcrossThreads(ScalarOp op, Value value, int group);
+  // The same for several values at once, which share their barriers.
+  std::vector<Value> ReduceAcrossThreads(absl::Span<const ScalarOp> ops,
+                                         std::vector<Value> values, int group);
 
  private:
+  Value SpecialRegister(const std::string& name);
+  Value Shuffle(const std::string& mode, Value value, Value lane, int clamp);
+  Value ReduceInWarp(ScalarOp op, Value value, int group);
+  void ReportFault(int fault, Value culprit);
+
   Options options_;
+  bool dependent_launch_;
   CodeBuilder code_;
   KernelFrame frame_;
 };

@@ -28,7 +28,8 @@ struct CudaMachine {
 // each of the kernel's buffers; a pointer to the scratch; a pointer to the
 // fault record; the launch's tag (i64); an i64 for each symbol; and an i64 for
 // each of `parameters`. Shared memory is static. A failed check stores its
-// culprit in the record's second i64, and tag + its number in the first.
+// culprit in the record's second i64, and tag + its number in the first, in
+// one access, so the record is aligned to 16 bytes.
 struct CudaGrid {
   int function = 0;  // Into CudaSchedule::functions.
   std::array<int64_t, 3> blocks = {1, 1, 1};
