@@ -31,6 +31,8 @@ class Module {
   absl::Status Verify() const;
   std::string ToString() const;
   std::string ToBitcode() const;
+  // Leaks the module, for when LLVM failed half way through changing it.
+  void Abandon();
 
  private:
   Module() = default;
@@ -125,6 +127,10 @@ class CodeBuilder {
   LLVMTypeRef Type(DType dtype, int lanes = 1) const;
   Value parameter(int index);
   void AddAttribute(const std::string& name, const std::string& value);
+  // The smallest element that the CPU loads and stores under a vector mask: 1
+  // byte with AVX-512, 4 with AVX2, and more than 8 for none. It steers only
+  // speed.
+  void set_native_mask_bytes(int bytes) { native_mask_bytes_ = bytes; }
 
   Value Constant(Scalar value, int lanes = 1);
   Value Int(int64_t value, DType dtype = DType::kI64, int lanes = 1);
@@ -144,12 +150,19 @@ class CodeBuilder {
   // For non-negative integers, which divide faster.
   Value DivUnsigned(Value a, const Operand& b);
   Value ModUnsigned(Value a, const Operand& b);
+  // These read signed integers as unsigned.
+  Value ShiftRightUnsigned(Value a, const Operand& b);
+  Value LessUnsigned(Value a, const Operand& b);
+  // The same value, but never poison.
+  Value Freeze(Value value);
 
   Value Splat(Value scalar, int lanes);  // Returns a vector as it is.
   Value Lane(Value vector, int lane);    // Returns a scalar as it is.
   Value FromLanes(absl::Span<const Value> scalars);
   // Picks lanes from `a` followed by `b`.
   Value Shuffle(Value a, Value b, absl::Span<const int> lanes);
+  Value Slice(Value vector, int first,
+              int count);  // Returns a scalar as it is.
   Value AnyLane(Value mask);
 
   // `elements` may have any integer dtype. A vector of them gives a vector of
@@ -164,7 +177,8 @@ class CodeBuilder {
   Value StackArray(DType dtype, int64_t count);
 
   // Calls an intrinsic by its base name, such as "llvm.sqrt", with `overloads`
-  // for its type parameters. The result's lanes are those of its LLVM type.
+  // for its type parameters (by default, the first argument's type). The
+  // result's lanes are those of its LLVM type.
   Value Intrinsic(const std::string& name, absl::Span<const Value> arguments,
                   DType result, absl::Span<const LLVMTypeRef> overloads = {});
   // Calls a function of this module by name, declaring it if it is not there.
@@ -183,10 +197,18 @@ class CodeBuilder {
              absl::FunctionRef<void()> body);
 
  private:
+  friend class Variable;
+  Value Allocate(LLVMTypeRef type, DType dtype);
+  LLVMBasicBlockRef NewBlock();
+  bool HasNativeMask(DType dtype) const;
+  Value LoadMasked(Value pointer, int lanes, const Access& access);
+  void WriteMasked(Value pointer, Value value, const Access& access);
+
   Module& module_;
   LLVMValueRef function_ = nullptr;
   LLVMBuilderRef builder_ = nullptr;
   std::vector<Parameter> parameters_;
+  int native_mask_bytes_ = 4;
 };
 
 }  // namespace sirocco

@@ -1,0 +1,29 @@
+// The way from a module to an object file or assembly, for either target.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/code_builder.h"
+
+namespace sirocco {
+
+struct LlvmPipeline {
+  std::string triple;
+  std::string cpu;
+  std::string features;
+  std::string passes;  // As `opt -passes` takes them.
+  bool assembly = false;
+  // If set, runs ahead of the passes, once the module has its target.
+  std::function<absl::Status(Module&)> prepare;
+};
+
+// Even an error that LLVM holds to be fatal comes back as a status.
+absl::StatusOr<std::string> RunLlvm(Module module,
+                                    const LlvmPipeline& pipeline);
+
+// Registers the targets. Only the first call does anything.
+void InitializeLlvm();
+
+}  // namespace sirocco

@@ -1,0 +1,75 @@
+#include <llvm-c/Analysis.h>
+#include <llvm-c/BitReader.h>
+#include <llvm-c/BitWriter.h>
+
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "kernels/code_builder.h"
+#include "kernels/llvm_util.h"
+
+namespace sirocco {
+
+Module::Module(const std::string& name)
+    : context_(LLVMContextCreate()),
+      module_(LLVMModuleCreateWithNameInContext(name.c_str(), context_)) {}
+
+absl::StatusOr<Module> Module::FromBitcode(absl::string_view bitcode) {
+  Module module;
+  module.context_ = LLVMContextCreate();
+  const Diagnostics diagnostics(module.context_);
+  LLVMMemoryBufferRef buffer = LLVMCreateMemoryBufferWithMemoryRangeCopy(
+      bitcode.data(), bitcode.size(), "bitcode");
+  const bool failed =
+      LLVMParseBitcodeInContext2(module.context_, buffer, &module.module_) != 0;
+  LLVMDisposeMemoryBuffer(buffer);
+  if (failed) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("not LLVM bitcode: ", diagnostics.errors()));
+  }
+  return module;
+}
+
+Module::Module(Module&& other) noexcept
+    : context_(std::exchange(other.context_, nullptr)),
+      module_(std::exchange(other.module_, nullptr)) {}
+
+Module::~Module() {
+  if (module_ != nullptr) LLVMDisposeModule(module_);
+  if (context_ != nullptr) LLVMContextDispose(context_);
+}
+
+absl::Status Module::Verify() const {
+  char* message = nullptr;
+  const bool broken =
+      LLVMVerifyModule(module_, LLVMReturnStatusAction, &message) != 0;
+  const std::string text = TakeMessage(message);
+  if (broken) {
+    return absl::InternalError(absl::StrCat("invalid LLVM IR: ", text));
+  }
+  for (LLVMValueRef function = LLVMGetFirstFunction(module_);
+       function != nullptr; function = LLVMGetNextFunction(function)) {
+    if (absl::StartsWith(NameOf(function), "llvm.") &&
+        LLVMGetIntrinsicID(function) == 0) {
+      return absl::InternalError(absl::StrCat(
+          "invalid LLVM IR: there is no intrinsic ", NameOf(function)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string Module::ToString() const {
+  return TakeMessage(LLVMPrintModuleToString(module_));
+}
+
+std::string Module::ToBitcode() const {
+  return TakeBuffer(LLVMWriteBitcodeToMemoryBuffer(module_));
+}
+
+void Module::Abandon() {
+  context_ = nullptr;
+  module_ = nullptr;
+}
+
+}  // namespace sirocco
