@@ -58,6 +58,8 @@ struct Node {
   // Bit i is set if the value depends on axis i. A kReduce, kDot or kAttend
   // depends on no inner axis; the last two depend on every outer one.
   uint64_t axes = 0;
+
+  bool CombinesInnerAxes() const { return kind >= kReduce; }
 };
 
 // Writes `value` to element `address` of `buffer`, once per point of the outer

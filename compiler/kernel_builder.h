@@ -1,10 +1,10 @@
 // Builds kernel bodies, sharing equal nodes and folding the obvious ones.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/functional/function_ref.h"
 #include "compiler/kernel.h"
 
 namespace sirocco {
@@ -43,7 +43,10 @@ class KernelBuilder {
 
  private:
   NodeId Fold(const Node& node);
+  NodeId FoldCast(const Node& node);
   NodeId FoldCompute(const Node& node);
+  NodeId FoldIndexArithmetic(const Node& node);
+  std::optional<Expr> AsIndex(NodeId id) const;
   NodeId Intern(Node node);
 
   Kernel kernel_;

@@ -17,7 +17,8 @@ namespace sirocco {
 struct Atom;
 using AtomRef = std::shared_ptr<const Atom>;
 
-// `coefficient` times the product of `factors`, of which there is at least one.
+// `coefficient` times the product of `factors`. In an Expr there is at least
+// one.
 struct Term {
   int64_t coefficient = 1;
   absl::InlinedVector<AtomRef, 2> factors;
@@ -31,6 +32,9 @@ struct SymbolRange {
   int64_t min = 0;
   int64_t max = kNoMax;
   int64_t hint = 1;
+
+  // "2..512", "0.." or "..".
+  std::string ToString() const;
 };
 
 // An immutable polynomial over atoms, in canonical form and cheap to copy.

@@ -27,6 +27,8 @@ struct Layout {
 
   int rank() const { return static_cast<int>(shape.size()); }
   Expr ElementCount() const { return Product(shape); }
+  // Whether some size is the constant 0.
+  bool IsEmpty() const;
   Expr Address(absl::Span<const Expr> index) const;
   // One past the greatest address, for a layout that has elements.
   Expr End() const;
@@ -34,13 +36,20 @@ struct Layout {
   std::vector<int> StrideOrder() const;
   // Whether the elements provably fill the addresses from `offset` on, each
   // once, in some order of the axes.
-  bool IsDense() const;
+  bool IsDense() const { return DenseOrder().has_value(); }
+  // That order, outermost first, without the axes of size 1.
+  std::optional<std::vector<int>> DenseOrder() const;
+  // The inverse of Address, for a dense layout and an address inside it.
+  std::vector<Expr> IndexAt(const Expr& address) const;
   // The layout seen as `target`, to which it must broadcast: missing axes, and
   // those whose size is the constant 1, get stride 0.
   Layout BroadcastTo(const Shape& target) const;
 
   friend bool operator==(const Layout&, const Layout&) = default;
 };
+
+// "[s0,8]"
+std::string ToString(absl::Span<const Expr> list);
 
 struct TensorType {
   DType dtype = DType::kF32;

@@ -1,0 +1,27 @@
+// Pieces that the files behind expr.h share.
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "symbolic/expr.h"
+
+namespace sirocco {
+
+inline bool IsVariable(const Atom& atom) { return atom.kind <= Atom::kAxis; }
+bool SameAtom(const AtomRef& a, const AtomRef& b);
+
+// The factors that use axes, and the rest with the coefficient. Either may have
+// no factors.
+std::pair<Term, Term> SplitByAxes(const Term& term);
+
+// The c in c * atom + rest, if neither c nor rest has `atom` as a factor.
+std::optional<Expr> Cofactor(const Expr& expr, const AtomRef& atom);
+
+// FloorDiv, Mod, Min or Max, by `kind`.
+Expr Simplified(Atom::Kind kind, const Expr& lhs, const Expr& rhs);
+
+// Undoes the splitting of an index: n * (x // n) + x % n becomes x.
+Expr RejoinDigits(Expr expr);
+
+}  // namespace sirocco

@@ -1,0 +1,122 @@
+#include "symbolic/layout.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace sirocco {
+
+Layout Layout::RowMajor(Shape shape) {
+  std::vector<int> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  return Dense(std::move(shape), order);
+}
+
+Layout Layout::Dense(Shape shape, absl::Span<const int> order) {
+  Layout layout{.shape = std::move(shape)};
+  layout.strides.resize(layout.shape.size());
+  Expr stride = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    layout.strides[*axis] = stride;
+    if (layout.shape[*axis] != 0) stride *= layout.shape[*axis];
+  }
+  return layout;
+}
+
+bool Layout::IsEmpty() const {
+  return std::find(shape.begin(), shape.end(), 0) != shape.end();
+}
+
+Expr Layout::Address(absl::Span<const Expr> index) const {
+  Expr address = offset;
+  for (int axis = 0; axis < rank(); ++axis) {
+    address += index[axis] * strides[axis];
+  }
+  return address;
+}
+
+Expr Layout::End() const {
+  Shape last = shape;
+  for (Expr& position : last) position += -1;
+  return Address(last) + 1;
+}
+
+std::vector<int> Layout::StrideOrder() const {
+  std::vector<int> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) {
+    return strides[a].Hint() > strides[b].Hint();
+  });
+  return order;
+}
+
+std::optional<std::vector<int>> Layout::DenseOrder() const {
+  std::vector<int> pending;
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (shape[axis] != 1) pending.push_back(axis);
+  }
+  if (IsEmpty()) return pending;
+  std::vector<int> order;
+  Expr expected = 1;
+  while (!pending.empty()) {
+    const auto next = std::find_if(pending.begin(), pending.end(), [&](int a) {
+      return strides[a] == expected;
+    });
+    if (next == pending.end()) return std::nullopt;
+    order.insert(order.begin(), *next);
+    expected *= shape[*next];
+    pending.erase(next);
+  }
+  return order;
+}
+
+std::vector<Expr> Layout::IndexAt(const Expr& address) const {
+  std::vector<Expr> index(shape.size());
+  const Expr distance = address - offset;
+  bool is_outermost = true;
+  for (const int axis : DenseOrder().value_or(std::vector<int>())) {
+    const Expr steps = FloorDiv(distance, strides[axis]);
+    index[axis] = is_outermost ? steps : Mod(steps, shape[axis]);
+    is_outermost = false;
+  }
+  return index;
+}
+
+Layout Layout::BroadcastTo(const Shape& target) const {
+  Layout wide{target, std::vector<Expr>(target.size()), offset};
+  const size_t added = target.size() - shape.size();
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (shape[axis] != 1) wide.strides[added + axis] = strides[axis];
+  }
+  return wide;
+}
+
+std::string ToString(absl::Span<const Expr> list) {
+  const auto format = [](std::string* text, const Expr& expr) {
+    text->append(expr.ToString());
+  };
+  return absl::StrCat("[", absl::StrJoin(list, ",", format), "]");
+}
+
+std::string TensorType::ToString() const {
+  std::string text = absl::StrCat(Name(dtype), sirocco::ToString(shape()));
+  const Layout plain = Layout::RowMajor(shape());
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (shape()[axis] == 1 || layout.strides[axis] == plain.strides[axis]) {
+      continue;
+    }
+    absl::StrAppend(&text, " strides", sirocco::ToString(layout.strides));
+    break;
+  }
+  if (layout.offset != 0) {
+    absl::StrAppend(&text, " offset[", layout.offset.ToString(), "]");
+  }
+  if (device.kind != DeviceId::kCpu) {
+    absl::StrAppend(&text, " ", device.ToString());
+  }
+  return text;
+}
+
+}  // namespace sirocco
