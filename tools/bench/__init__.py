@@ -1,0 +1,1 @@
+"""Times Sirocco beside its peers. Run it with `tools/dev bench`."""

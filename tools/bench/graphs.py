@@ -1,0 +1,90 @@
+"""Small graphs: tiny ones, where the call's overhead counts, and ones that should fuse."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bench.case import Sizes, Workload
+
+
+class Function(nn.Module):
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.function(*inputs)
+
+
+def relu_sum(rows: int, columns: int) -> Workload:
+    def graph(x: Tensor, y: Tensor) -> Tensor:
+        return torch.relu(x * y + 1).sum(-1)
+
+    return Workload(Function(graph), (torch.randn(rows, columns), torch.randn(rows, columns)))
+
+
+def mlp(sizes: Sizes) -> Workload:
+    features, hidden = sizes.near(17), sizes.near(64)
+    layers = [nn.Linear(features, hidden), nn.Tanh(), nn.Linear(hidden, hidden), nn.Tanh()]
+    return Workload(nn.Sequential(*layers, nn.Linear(hidden, 6)), (torch.randn(1, features),))
+
+
+def bias_gelu(rows: int, columns: int) -> Workload:
+    def graph(x: Tensor, bias: Tensor) -> Tensor:
+        return functional.gelu(x + bias)
+
+    return Workload(Function(graph), (torch.randn(rows, columns), torch.randn(columns)))
+
+
+def swiglu(rows: int, columns: int) -> Workload:
+    def graph(gate: Tensor, x: Tensor) -> Tensor:
+        return functional.silu(gate) * x
+
+    return Workload(Function(graph), (torch.randn(rows, columns), torch.randn(rows, columns)))
+
+
+def transposed_add(rows: int, columns: int) -> Workload:
+    def graph(x: Tensor, y: Tensor) -> Tensor:
+        return torch.relu(x + y.t())
+
+    return Workload(Function(graph), (torch.randn(rows, columns), torch.randn(columns, rows)))
+
+
+def add_layer_norm(rows: int, columns: int) -> Workload:
+    def graph(x: Tensor, residual: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return functional.layer_norm(x + residual, (columns,), weight, bias)
+
+    x, residual = torch.randn(rows, columns), torch.randn(rows, columns)
+    return Workload(Function(graph), (x, residual, torch.randn(columns), torch.randn(columns)))
+
+
+def rms_norm(rows: int, columns: int) -> Workload:
+    def graph(x: Tensor, weight: Tensor) -> Tensor:
+        wide = x.float()
+        return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+
+    return Workload(Function(graph), (torch.randn(rows, columns), torch.randn(columns)))
+
+
+def masked_softmax(rows: int, columns: int) -> Workload:
+    def graph(scores: Tensor, padding: Tensor) -> Tensor:
+        return (scores * 0.125).masked_fill(padding, float("-inf")).softmax(-1)
+
+    padding = torch.arange(columns) > 0.9 * columns
+    return Workload(Function(graph), (torch.randn(rows, columns), padding))
+
+
+def column_mean(rows: int, columns: int) -> Workload:
+    def graph(x: Tensor) -> Tensor:
+        return (x * x).mean(0)
+
+    return Workload(Function(graph), (torch.randn(rows, columns),))
+
+
+def squared_error(rows: int, columns: int) -> Workload:
+    def graph(x: Tensor, y: Tensor) -> Tensor:
+        return (x - y).square().mean()
+
+    return Workload(Function(graph), (torch.randn(rows, columns), torch.randn(rows, columns)))

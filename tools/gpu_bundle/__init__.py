@@ -1,0 +1,1 @@
+"""Runs the bundle that `tools/dev gpu-bundle` packs."""
