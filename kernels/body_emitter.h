@@ -3,8 +3,10 @@
 #pragma once
 
 #include <functional>
+#include <tuple>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "compiler/kernel.h"
 #include "kernels/code_builder.h"
 #include "kernels/math.h"
@@ -27,6 +29,9 @@ struct KernelFrame {
   // splits a run into pieces of that size. If unset, as on a CPU, any run is
   // one unaligned access.
   std::function<int(int buffer, const Expr& address, int lanes)> run_alignment;
+  // Whether loads from buffers that the kernel does not store are invariant.
+  // Turn it off where an earlier kernel may still be running.
+  bool invariant_loads = true;
 
   // An expression of symbols alone, as a scalar of `index_type`.
   Value Emit(const Expr& expr) const;
@@ -50,7 +55,8 @@ class BodyEmitter {
  public:
   BodyEmitter(const KernelFrame& frame, Point point);
   // An emitter for `point`, which differs from this one's only on the axes in
-  // `changed`. It keeps the values that depend on none of them.
+  // `changed`. It keeps the values that depend on none of them, so a scalar
+  // mask that is off here must be off there too.
   BodyEmitter At(Point point, uint64_t changed) const;
 
   const Point& point() const { return point_; }
@@ -69,10 +75,44 @@ class BodyEmitter {
   // A store with `accumulate` is left to the schedule.
   void EmitStores(absl::Span<const Store> stores);
 
+  // The address of every lane: a scalar if it does not use the vector axis.
+  Value EmitLanes(const Expr& address);
+
  private:
+  // Where the lanes of a load or store lie.
+  struct Place {
+    int buffer;
+    const Expr& address;
+    NodeId offset;
+  };
+
+  // In body_emitter.cc.
+  Value EmitNode(const Node& node);
+  Value EmitCheck(const Node& node);
+  uint64_t VectorAxisBit() const;
+
+  // In body_indices.cc. With `all_lanes` false, only lane 0 is emitted.
+  Value EmitExpr(const Expr& expr, DType dtype, bool all_lanes);
+  Value EmitSum(const Expr& expr, DType dtype, bool all_lanes);
+  Value EmitAtom(const Atom& atom, DType dtype, bool all_lanes);
+  Value EmitDivision(const Atom& atom, DType dtype, bool all_lanes);
+  Value EmitIndex(const Expr& expr);
+
+  // In body_accesses.cc.
+  Value EmitLoad(const Node& node);
+  void EmitStore(const Store& store);
+  Value FirstPointer(const Place& place);
+  Value LanePointers(const Place& place);
+  bool IsUniform(const Place& place);
+  bool IsContiguous(const Place& place);
+  bool HasEvenStride(const Place& place);
+  int PieceLanes(const Place& place) const;
+  Value ScalarMask() const;
+
   const KernelFrame* frame_;
   Point point_;
   std::vector<Value> values_;
+  absl::flat_hash_map<std::tuple<Expr, DType, bool>, Value> expressions_;
 };
 
 }  // namespace sirocco

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "kernels/code_builder.h"
 
 namespace sirocco {
@@ -30,7 +31,16 @@ std::pair<Value, Value> Match(Value a, const Operand& b) {
   CodeBuilder& code = *a.code;
   const Value right = Resolve(code, b, a.dtype);
   const int lanes = std::max(a.lanes, right.lanes);
-  return {code.Splat(a, lanes), code.Splat(right, lanes)};
+  const Value wide = code.Splat(a, lanes);
+  const Value other = code.Splat(right, lanes);
+  // LLVM would fold such constants unchecked.
+  if (LLVMTypeOf(wide.ref) != LLVMTypeOf(other.ref)) {
+    code.Fail(absl::StrCat("an operation mixes ", a.lanes, " x ", Name(a.dtype),
+                           " with ", right.lanes, " x ", Name(right.dtype)),
+              a.dtype);
+    return {wide, wide};
+  }
+  return {wide, other};
 }
 
 template <typename T>

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "absl/strings/str_cat.h"
 #include "kernels/llvm_util.h"
 
 namespace sirocco {
@@ -68,10 +69,8 @@ Value Variable::Get() const {
 void Variable::Set(Value value) const {
   CodeBuilder& code = *slot_.code;
   LLVMValueRef stored = code.Splat(value, slot_.lanes).ref;
-  LLVMTypeRef type = LLVMGetAllocatedType(slot_.ref);
-  // Memory has no type, so only this lets the verifier see a wrong width.
-  if (LLVMTypeOf(stored) != type) {
-    stored = LLVMBuildBitCast(code.builder(), code.Freeze(value).ref, type, "");
+  if (LLVMTypeOf(stored) != LLVMGetAllocatedType(slot_.ref)) {
+    code.Fail("a variable was set to a value of another type", value.dtype);
   }
   LLVMBuildStore(code.builder(), stored, slot_.ref);
 }
@@ -141,8 +140,8 @@ Value CodeBuilder::Intrinsic(const std::string& name,
                              absl::Span<const Value> arguments, DType result,
                              absl::Span<const LLVMTypeRef> overloads) {
   const unsigned id = LLVMLookupIntrinsicID(name.data(), name.size());
-  // Module::Verify reports the unknown name.
-  if (id == 0) return Call(name, arguments, result, 1);
+  if (id == 0)
+    return Fail(absl::StrCat("there is no intrinsic ", name), result);
   std::vector<LLVMTypeRef> types(overloads.begin(), overloads.end());
   if (types.empty() && LLVMIntrinsicIsOverloaded(id) != 0) {
     types.push_back(arguments.empty() ? Type(result)
@@ -168,6 +167,12 @@ Value CodeBuilder::Call(const std::string& name,
   LLVMTypeRef type =
       LLVMFunctionType(result_type, types.data(), types.size(), 0);
   return BuildCall(*this, Declare(module_, name, type), arguments, result);
+}
+
+Value CodeBuilder::Fail(absl::string_view why, DType dtype) {
+  module_.failure_.Update(absl::InternalError(
+      absl::StrCat("cannot emit ", NameOf(function_), ": ", why)));
+  return Int(0, dtype);
 }
 
 LLVMBasicBlockRef CodeBuilder::NewBlock() {

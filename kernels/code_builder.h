@@ -35,10 +35,12 @@ class Module {
   void Abandon();
 
  private:
+  friend class CodeBuilder;
   Module() = default;
 
   LLVMContextRef context_ = nullptr;
   LLVMModuleRef module_ = nullptr;
+  absl::Status failure_;
 };
 
 // A number, a vector of numbers, or a pointer (whose dtype is the pointee's).
@@ -185,6 +187,9 @@ class CodeBuilder {
   // With `result_lanes` 0 it returns nothing.
   Value Call(const std::string& name, absl::Span<const Value> arguments,
              DType result = DType::kI64, int result_lanes = 0);
+
+  // Stands for a value that cannot be emitted. Module::Verify will say why.
+  Value Fail(absl::string_view why, DType dtype);
 
   void If(Value condition, absl::FunctionRef<void()> then);
   void If(Value condition, absl::FunctionRef<void()> then,

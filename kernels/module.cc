@@ -4,7 +4,6 @@
 
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/code_builder.h"
 #include "kernels/llvm_util.h"
@@ -33,7 +32,8 @@ absl::StatusOr<Module> Module::FromBitcode(absl::string_view bitcode) {
 
 Module::Module(Module&& other) noexcept
     : context_(std::exchange(other.context_, nullptr)),
-      module_(std::exchange(other.module_, nullptr)) {}
+      module_(std::exchange(other.module_, nullptr)),
+      failure_(std::move(other.failure_)) {}
 
 Module::~Module() {
   if (module_ != nullptr) LLVMDisposeModule(module_);
@@ -41,20 +41,13 @@ Module::~Module() {
 }
 
 absl::Status Module::Verify() const {
+  if (!failure_.ok()) return failure_;
   char* message = nullptr;
   const bool broken =
       LLVMVerifyModule(module_, LLVMReturnStatusAction, &message) != 0;
   const std::string text = TakeMessage(message);
   if (broken) {
     return absl::InternalError(absl::StrCat("invalid LLVM IR: ", text));
-  }
-  for (LLVMValueRef function = LLVMGetFirstFunction(module_);
-       function != nullptr; function = LLVMGetNextFunction(function)) {
-    if (absl::StartsWith(NameOf(function), "llvm.") &&
-        LLVMGetIntrinsicID(function) == 0) {
-      return absl::InternalError(absl::StrCat(
-          "invalid LLVM IR: there is no intrinsic ", NameOf(function)));
-    }
   }
   return absl::OkStatus();
 }

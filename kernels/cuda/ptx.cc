@@ -64,6 +64,33 @@ absl::Status BadLibdevice(const std::string& path, absl::string_view cause) {
       "cannot use ", path, " as NVIDIA's libdevice: ", cause, "; ", kRemedy));
 }
 
+// What `instruction` asks of __nvvm_reflect, if it calls that.
+absl::string_view ReflectedKey(LLVMValueRef instruction) {
+  if (LLVMIsACallInst(instruction) == nullptr ||
+      NameOf(LLVMGetCalledValue(instruction)) != "__nvvm_reflect") {
+    return "";
+  }
+  LLVMValueRef key = LLVMGetOperand(instruction, 0);
+  while (LLVMIsAConstantExpr(key) != nullptr) key = LLVMGetOperand(key, 0);
+  if (LLVMIsAGlobalVariable(key) == nullptr) return "";
+  size_t size = 0;
+  return LLVMGetAsString(LLVMGetInitializer(key), &size);
+}
+
+// libdevice asks the whole module whether to flush denormals. Its fast
+// functions alone must do so, since fast math is chosen for each operation.
+void FlushDenormalsIn(LLVMValueRef function) {
+  for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function);
+       block != nullptr; block = LLVMGetNextBasicBlock(block)) {
+    for (LLVMValueRef call = LLVMGetFirstInstruction(block); call != nullptr;
+         call = LLVMGetNextInstruction(call)) {
+      if (ReflectedKey(call) == "__CUDA_FTZ") {
+        LLVMReplaceAllUsesWith(call, LLVMConstInt(LLVMTypeOf(call), 1, 0));
+      }
+    }
+  }
+}
+
 // Reads only the bodies that are called.
 absl::Status LinkLibdevice(Module& module, const std::string& path) {
   const std::string needed = MissingFunction(module);
@@ -99,6 +126,9 @@ absl::Status LinkLibdevice(Module& module, const std::string& path) {
   for (LLVMValueRef function : Functions(module.get())) {
     if (LLVMGetLinkage(function) == LLVMLinkOnceODRLinkage) {
       LLVMSetLinkage(function, LLVMInternalLinkage);
+    }
+    if (absl::StartsWith(NameOf(function), "__nv_fast_")) {
+      FlushDenormalsIn(function);
     }
   }
   const std::string missing = MissingFunction(module);

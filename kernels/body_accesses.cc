@@ -1,0 +1,166 @@
+// The part of BodyEmitter that loads and stores.
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "kernels/body_emitter.h"
+
+namespace sirocco {
+namespace {
+
+constexpr int kWidestGpuAccess = 16;
+
+// Adds expressions such that `node` is a sum of multiples of them.
+void CollectSteps(const Kernel& kernel, NodeId id, std::vector<Expr>& steps) {
+  const auto as_expr = [&](NodeId operand) -> std::optional<Expr> {
+    const Node& node = kernel.nodes[operand];
+    if (node.kind == Node::kConstant) return node.constant.ToInt();
+    if (node.kind == Node::kIndex) return node.expr;
+    return std::nullopt;
+  };
+  const Node& node = kernel.nodes[id];
+  std::optional<Expr> step = as_expr(id);
+  if (node.kind == Node::kCompute && node.op == ScalarOp::kAdd) {
+    CollectSteps(kernel, node.operands[0], steps);
+    CollectSteps(kernel, node.operands[1], steps);
+    return;
+  }
+  if (node.kind == Node::kCompute && node.op == ScalarOp::kMul) {
+    step = as_expr(node.operands[1]);
+    if (!step) step = as_expr(node.operands[0]);
+  }
+  steps.push_back(step.value_or(1));
+}
+
+Value MaskOfPiece(Value mask, int first, int count) {
+  return mask ? mask.code->Slice(mask, first, count) : mask;
+}
+
+}  // namespace
+
+// Lane 0 of a vector mask is on, so a uniform access needs none.
+Value BodyEmitter::ScalarMask() const {
+  return point_.mask.lanes == 1 ? point_.mask : Value{};
+}
+
+bool BodyEmitter::IsUniform(const Place& place) {
+  return (place.address.axes() & VectorAxisBit()) == 0 &&
+         (place.offset == kNoNode || Emit(place.offset).lanes == 1);
+}
+
+bool BodyEmitter::HasEvenStride(const Place& place) {
+  return VectorAxisBit() != 0 &&
+         place.address.Stride(point_.vector_axis).has_value() &&
+         (place.offset == kNoNode || Emit(place.offset).lanes == 1);
+}
+
+bool BodyEmitter::IsContiguous(const Place& place) {
+  return HasEvenStride(place) &&
+         place.address.Stride(point_.vector_axis) == Expr(1);
+}
+
+// The constant goes last and apart, where it folds into the instruction even if
+// the rest is 32 bits wide.
+Value BodyEmitter::FirstPointer(const Place& place) {
+  CodeBuilder& code = frame_->code;
+  const int64_t constant = std::max<int64_t>(place.address.offset(), 0);
+  Value pointer = frame_->buffers[place.buffer];
+  if (place.offset != kNoNode) {
+    pointer = code.Offset(pointer, Emit(place.offset));
+  }
+  pointer = code.Offset(pointer, Emit(place.address - constant));
+  return constant == 0 ? pointer : code.Offset(pointer, constant);
+}
+
+Value BodyEmitter::LanePointers(const Place& place) {
+  CodeBuilder& code = frame_->code;
+  if (HasEvenStride(place)) {
+    const Value stride = Emit(*place.address.Stride(point_.vector_axis));
+    return code.Offset(FirstPointer(place),
+                       code.Iota(stride.dtype, point_.lanes) * stride);
+  }
+  Value pointers =
+      code.Offset(frame_->buffers[place.buffer], EmitLanes(place.address));
+  if (place.offset != kNoNode) {
+    pointers = code.Offset(pointers, Emit(place.offset));
+  }
+  return code.Splat(pointers, point_.lanes);
+}
+
+// How many lanes of a contiguous run one access may cover.
+int BodyEmitter::PieceLanes(const Place& place) const {
+  if (!frame_->run_alignment) return point_.lanes;
+  // If both address and address + step are aligned, so is any multiple of step.
+  std::vector<Expr> steps = {0};
+  if (place.offset != kNoNode) {
+    CollectSteps(frame_->kernel, place.offset, steps);
+  }
+  int bytes = kWidestGpuAccess;
+  for (const Expr& step : steps) {
+    bytes =
+        std::min(bytes, frame_->run_alignment(
+                            place.buffer, place.address + step, point_.lanes));
+  }
+  const int lanes =
+      std::max(1, bytes / ByteSize(frame_->buffers[place.buffer].dtype));
+  return std::min(lanes, point_.lanes & -point_.lanes);
+}
+
+Value BodyEmitter::EmitLoad(const Node& node) {
+  CodeBuilder& code = frame_->code;
+  const Place place = {node.buffer, node.expr,
+                       node.operands.empty() ? kNoNode : node.operands[0]};
+  const bool invariant =
+      frame_->invariant_loads && !frame_->kernel.buffers[node.buffer].stored;
+  if (IsUniform(place)) {
+    return code.Load(FirstPointer(place), 1,
+                     {.mask = ScalarMask(), .invariant = invariant});
+  }
+  if (!IsContiguous(place)) {
+    return code.Load(LanePointers(place), point_.lanes,
+                     {.mask = point_.mask, .invariant = invariant});
+  }
+  const Value pointer = FirstPointer(place);
+  const int piece = PieceLanes(place);
+  const int alignment =
+      frame_->run_alignment ? piece * ByteSize(node.dtype) : 0;
+  std::vector<Value> lanes;
+  for (int first = 0; first < point_.lanes; first += piece) {
+    const Value part = code.Load(
+        first == 0 ? pointer : code.Offset(pointer, first), piece,
+        {MaskOfPiece(point_.mask, first, piece), alignment, invariant});
+    if (piece == point_.lanes) return part;
+    for (int i = 0; i < piece; ++i) lanes.push_back(code.Lane(part, i));
+  }
+  return code.FromLanes(lanes);
+}
+
+void BodyEmitter::EmitStore(const Store& store) {
+  CodeBuilder& code = frame_->code;
+  const Place place = {store.buffer, store.address, store.offset};
+  const Value value = Emit(store.value);
+  const Value condition = store.mask == kNoNode ? Value{} : Emit(store.mask);
+  const bool uniform =
+      IsUniform(place) && value.lanes == 1 && condition.lanes == 1;
+  Value mask = uniform ? ScalarMask() : point_.mask;
+  if (condition) mask = mask ? mask & condition : condition;
+  if (uniform) {
+    code.Write(FirstPointer(place), value, {.mask = mask});
+    return;
+  }
+  const Value run = code.Splat(value, point_.lanes);
+  if (!IsContiguous(place)) {
+    code.Write(LanePointers(place), run, {.mask = mask});
+    return;
+  }
+  const Value pointer = FirstPointer(place);
+  const int piece = PieceLanes(place);
+  const int alignment = frame_->run_alignment ? piece * ByteSize(run.dtype) : 0;
+  for (int first = 0; first < point_.lanes; first += piece) {
+    code.Write(first == 0 ? pointer : code.Offset(pointer, first),
+               code.Slice(run, first, piece),
+               {MaskOfPiece(mask, first, piece), alignment});
+  }
+}
+
+}  // namespace sirocco

@@ -1,0 +1,17 @@
+// The functions of the math table that no single instruction computes.
+#pragma once
+
+#include "kernels/math.h"
+
+namespace sirocco {
+
+// As EmitScalarOp, for the float ops that libm and libdevice have. Operands
+// have one length.
+Value EmitMathFunction(const MathTarget& target, ScalarOp op,
+                       absl::Span<const Value> operands,
+                       bool fast_math = false);
+
+// Lets LLVM use an approximate instruction for `result`, or contract it.
+Value Relax(Value result, LLVMFastMathFlags flags);
+
+}  // namespace sirocco
