@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstddef>
+#include <limits>
 
 namespace sirocco {
 namespace {
@@ -17,6 +18,11 @@ CpuMachine::Isa BestIsa() {
 int64_t CacheBytes(int name, int64_t typical) {
   const int64_t bytes = sysconf(name);
   return bytes > 0 ? bytes : typical;
+}
+
+int NativeMaskBytes(CpuMachine::Isa isa) {
+  if (isa == CpuMachine::Isa::kGeneric) return std::numeric_limits<int>::max();
+  return isa == CpuMachine::Isa::kAvx512 ? 1 : 4;
 }
 
 constexpr std::array<CodeBuilder::Parameter, 2> kParameters = {
@@ -71,6 +77,7 @@ CpuFunctionBuilder::CpuFunctionBuilder(Module& module, const std::string& name,
                                        const CpuMachine& machine)
     : code_(module, name, kParameters),
       frame_{.kernel = kernel, .code = code_, .math = machine.math()} {
+  code_.set_native_mask_bytes(NativeMaskBytes(machine.isa));
   const Value buffers = Argument(code_, offsetof(CpuTaskArguments, buffers));
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
     frame_.buffers.push_back(

@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <bit>
+
+#include "kernels/cpu/loop_schedules.h"
+
+namespace sirocco {
+namespace {
+
+// All passes go at the width of the narrowest.
+VectorAxis StripAxis(const Passes& passes) {
+  if (passes.inner.empty()) return passes.outer.axis;
+  VectorAxis axis = std::ranges::min(passes.inner, {}, [](const Pass& pass) {
+                      return pass.axis.wide;
+                    }).axis;
+  axis.masks_leftovers |= passes.inner.size() > 1;
+  return axis;
+}
+
+// The fewest columns that are worth a task.
+int64_t Granule(const Vectorization& vectorization, const VectorAxis& axis) {
+  constexpr double kCycles = 2000;
+  constexpr double kMostColumns = 4096;
+  const double per_column =
+      vectorization.cycles_per_point *
+      std::max<int64_t>(vectorization.inner_points.Hint(), 1);
+  return std::bit_ceil<uint64_t>(
+      std::clamp<double>(kCycles / per_column, axis.wide, kMostColumns));
+}
+
+void EmitPass(CpuFunctionBuilder& function, const Pass& pass,
+              const Expr& kept_points, BodyEmitter& strip) {
+  const KernelFrame& frame = function.frame();
+  const AxisGroup inner(frame.kernel, frame.kernel.inner_axes());
+  const bool in_blocks =
+      pass.sums_floats && !ProvablyAtMost(inner.Count(), 2 * kSumBlock);
+  const int lanes = strip.point().lanes;
+  PassEmitter body(function, pass, kept_points);
+  const std::vector<Accumulator> totals = body.Accumulators(lanes, in_blocks);
+  body.Enter(strip, [&](const BodyEmitter& outer) {
+    if (in_blocks) {
+      const Range all = {frame.code.Int(0), frame.Emit(inner.Count())};
+      return LoopInPieces(all, kSumBlock, [&](Range block) {
+        body.SumInnerPoints(outer, block, totals);
+      });
+    }
+    inner.ForAll(frame, outer.point(), [&](const Point& point, Value number) {
+      body.Emit(outer, point, number * lanes, totals);
+    });
+  });
+  for (size_t i = 0; i < totals.size(); ++i) {
+    SetFromVector(strip, frame.kernel, pass.reductions[i], totals[i].Lanes());
+  }
+}
+
+// With one inner point, a pass may overwrite what the outer stores load.
+void LoadOverwritten(BodyEmitter& strip, const Kernel& kernel,
+                     const Pass& outer) {
+  for (const NodeId id : outer.nodes) {
+    const Node& node = kernel.nodes[id];
+    if (node.kind == Node::kLoad && kernel.buffers[node.buffer].stored) {
+      strip.Emit(id);
+    }
+  }
+}
+
+}  // namespace
+
+CpuSchedule ScheduleStrips(const LoopProblem& problem) {
+  const Kernel& kernel = problem.kernel;
+  const Passes& passes = problem.passes;
+  const VectorAxis axis = StripAxis(passes);
+  const Sweep sweep(kernel, axis, Granule(problem.vectorization, axis));
+  const Expr kept_points = kernel.InnerCount() * axis.wide;
+
+  CpuFunctionBuilder function(problem.module, problem.name, kernel,
+                              problem.machine);
+  sweep.ForEachRow(
+      function, function.task(), [&](BodyEmitter& row, Value, Range columns) {
+        if (passes.inner.empty())
+          Hoist(row, kernel, passes.outer, AxisBit(axis.axis));
+        axis.ForEachRun(function.frame(), row.point(), columns,
+                        [&](const Point& point) {
+                          BodyEmitter strip = row.At(point, AxisBit(axis.axis));
+                          LoadOverwritten(strip, kernel, passes.outer);
+                          for (const Pass& pass : passes.inner) {
+                            EmitPass(function, pass, kept_points, strip);
+                          }
+                          strip.EmitStores(passes.outer.stores);
+                        });
+      });
+
+  return {
+      {problem.name},
+      [sweep, cost = problem.vectorization,
+       scratch = kept_points * passes.kept_bytes](
+          absl::Span<const int64_t> symbols, int threads) {
+        const int64_t cycles = cost.Cycles(symbols);
+        return CpuLaunchPlan{
+            .phases = {sweep.Plan(symbols, cycles, TasksFor(cycles, threads))},
+            .thread_scratch_bytes = SizeAt(scratch, symbols)};
+      }};
+}
+
+}  // namespace sirocco

@@ -1,0 +1,206 @@
+// A tile's transposed operands are first turned around into scratch, and the
+// body then reads them as it does any contiguous operand.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "kernels/cpu/loop_schedules.h"
+
+namespace sirocco {
+namespace {
+
+constexpr int kTileRows = 32;
+constexpr int kTileColumns = 64;
+constexpr int kTileBytes = kTileRows * kTileColumns * sizeof(double);
+// Shuffles are cheap within groups of this many lanes.
+constexpr int kGroup = 4;
+
+Value Concatenate(absl::Span<const Value> parts) {
+  if (parts.size() == 1) return parts[0];
+  const Value low = Concatenate(parts.first(parts.size() / 2));
+  const Value high = Concatenate(parts.subspan(parts.size() / 2));
+  std::vector<int> picks(2 * low.lanes);
+  std::iota(picks.begin(), picks.end(), 0);
+  return low.code->Shuffle(low, high, picks);
+}
+
+// Shuffles each group of lanes alike. Picks from kGroup up are from `b`.
+Value ShuffleGroups(Value a, Value b, std::array<int, kGroup> pattern) {
+  std::vector<int> picks;
+  for (int group = 0; group < a.lanes; group += kGroup) {
+    for (const int pick : pattern) {
+      picks.push_back(group + (pick % kGroup) + (pick / kGroup * a.lanes));
+    }
+  }
+  return a.code->Shuffle(a, b, picks);
+}
+
+std::array<Value, kGroup> TransposeGroups(const std::array<Value, kGroup>& in) {
+  const Value low01 = ShuffleGroups(in[0], in[1], {0, 4, 1, 5});
+  const Value low23 = ShuffleGroups(in[2], in[3], {0, 4, 1, 5});
+  const Value high01 = ShuffleGroups(in[0], in[1], {2, 6, 3, 7});
+  const Value high23 = ShuffleGroups(in[2], in[3], {2, 6, 3, 7});
+  return {ShuffleGroups(low01, low23, {0, 1, 4, 5}),
+          ShuffleGroups(low01, low23, {2, 3, 6, 7}),
+          ShuffleGroups(high01, high23, {0, 1, 4, 5}),
+          ShuffleGroups(high01, high23, {2, 3, 6, 7})};
+}
+
+// Emits one tile. Its rows are along the transposed axis.
+class TileEmitter {
+ public:
+  TileEmitter(const LoopProblem& problem, CpuFunctionBuilder& function,
+              absl::Span<const NodeId> loads, Point origin, Range rows,
+              Range columns)
+      : frame_(function.frame()),
+        pass_(problem.passes.outer),
+        row_axis_(problem.vectorization.transposed_axis),
+        block_columns_(std::max(pass_.axis.lanes, kGroup)),
+        loads_(loads),
+        origin_(std::move(origin)),
+        rows_(rows),
+        columns_(columns),
+        scratch_(function.ThreadScratch(DType::kU8)) {}
+
+  void Stage() const {
+    if (loads_.empty()) return;
+    const Value row_end = rows_.end & -kGroup;
+    const Value column_end = columns_.end & -block_columns_;
+    Loop({columns_.begin, column_end}, block_columns_, [&](Value column) {
+      Loop({rows_.begin, row_end}, kGroup, [&](Value row) {
+        for (size_t i = 0; i < loads_.size(); ++i) StageBlock(i, row, column);
+      });
+    });
+    if (Mod(frame_.kernel.extents[row_axis_], kGroup) != 0) {
+      StageSingly({row_end, rows_.end}, {columns_.begin, column_end});
+    }
+    if (Mod(pass_.axis.extent, block_columns_) != 0) {
+      StageSingly(rows_, {column_end, columns_.end});
+    }
+  }
+
+  void Compute() const {
+    const uint64_t column_axis = AxisBit(pass_.axis.axis);
+    Loop(rows_, 1, [&](Value row) {
+      BodyEmitter line(frame_, PointAt(row, {}));
+      Hoist(line, frame_.kernel, pass_, column_axis);
+      pass_.axis.ForEachRun(
+          frame_, line.point(), columns_, [&](const Point& at) {
+            BodyEmitter run = line.At(at, column_axis);
+            for (size_t i = 0; i < loads_.size(); ++i) {
+              const Value staged =
+                  Staged(i, row, pass_.axis.Position(frame_, at));
+              run.Set(loads_[i], frame_.code.Load(staged, at.lanes));
+            }
+            run.EmitStores(pass_.stores);
+          });
+    });
+  }
+
+ private:
+  Point PointAt(Value row, Value column) const {
+    Point point = origin_;
+    point.axes[row_axis_] = row;
+    point.axes[pass_.axis.axis] = column;
+    return point;
+  }
+
+  // A load at `rows` neighbouring rows of one column.
+  Value LoadRows(size_t load, Value row, Value column, int rows) const {
+    Point point = PointAt(row, column);
+    point.vector_axis = row_axis_;
+    point.lanes = rows;
+    return BodyEmitter(frame_, point).EmitVector(loads_[load]);
+  }
+
+  Value Staged(size_t load, Value row, Value column) const {
+    CodeBuilder& code = frame_.code;
+    const Value tile = CodeBuilder::PointerAs(
+        code.Offset(scratch_, static_cast<int64_t>(load) * kTileBytes),
+        frame_.kernel.nodes[loads_[load]].dtype);
+    return code.Offset(
+        tile, (row - rows_.begin) * kTileColumns + (column - columns_.begin));
+  }
+
+  void StageBlock(size_t load, Value row, Value column) const {
+    std::array<Value, kGroup> vectors;
+    for (int i = 0; i < kGroup; ++i) {
+      std::vector<Value> groups;
+      for (int at = i; at < block_columns_; at += kGroup) {
+        groups.push_back(LoadRows(load, row, column + at, kGroup));
+      }
+      vectors[i] = Concatenate(groups);
+    }
+    vectors = TransposeGroups(vectors);
+    for (int i = 0; i < kGroup; ++i) {
+      frame_.code.Write(Staged(load, row + i, column), vectors[i]);
+    }
+  }
+
+  void StageSingly(Range rows, Range columns) const {
+    Loop(rows, 1, [&](Value row) {
+      Loop(columns, 1, [&](Value column) {
+        for (size_t i = 0; i < loads_.size(); ++i) {
+          frame_.code.Write(Staged(i, row, column),
+                            LoadRows(i, row, column, 1));
+        }
+      });
+    });
+  }
+
+  const KernelFrame& frame_;
+  const Pass& pass_;
+  const int row_axis_;
+  const int block_columns_;
+  const absl::Span<const NodeId> loads_;
+  const Point origin_;
+  const Range rows_;
+  const Range columns_;
+  const Value scratch_;
+};
+
+}  // namespace
+
+CpuSchedule ScheduleTransposed(const LoopProblem& problem) {
+  const Kernel& kernel = problem.kernel;
+  const Pass& pass = problem.passes.outer;
+  const int row_axis = problem.vectorization.transposed_axis;
+  std::vector<NodeId> loads;
+  for (const NodeId id : pass.nodes) {
+    if (IsTransposed(kernel.nodes[id], problem.vectorization))
+      loads.push_back(id);
+  }
+  AxisGroup bands(kernel, ~(AxisBit(row_axis) | AxisBit(pass.axis.axis)));
+  bands.AddStrided(row_axis, kernel.extents[row_axis], kTileRows);
+  const Sweep sweep(bands, pass.axis, kTileColumns);
+
+  CpuFunctionBuilder function(problem.module, problem.name, kernel,
+                              problem.machine);
+  const Value row_count = function.frame().Emit(kernel.extents[row_axis]);
+  sweep.ForEachRow(function, function.task(),
+                   [&](BodyEmitter& band, Value, Range band_columns) {
+                     const Value top = band.point().axes[row_axis];
+                     const Range rows = {
+                         top, function.code().Min(top + kTileRows, row_count)};
+                     LoopInPieces(
+                         band_columns, kTileColumns, [&](Range columns) {
+                           const TileEmitter tile(problem, function, loads,
+                                                  band.point(), rows, columns);
+                           tile.Stage();
+                           tile.Compute();
+                         });
+                   });
+
+  return {
+      {problem.name},
+      [sweep, cost = problem.vectorization,
+       scratch = static_cast<int64_t>(loads.size()) * kTileBytes](
+          absl::Span<const int64_t> symbols, int threads) {
+        const int64_t cycles = cost.Cycles(symbols);
+        return CpuLaunchPlan{
+            .phases = {sweep.Plan(symbols, cycles, TasksFor(cycles, threads))},
+            .thread_scratch_bytes = scratch};
+      }};
+}
+
+}  // namespace sirocco

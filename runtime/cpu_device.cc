@@ -1,0 +1,137 @@
+#include "runtime/cpu_device.h"
+
+#include <cstring>
+#include <new>
+#include <utility>
+
+#include "kernels/cpu/cpu_target.h"
+#include "kernels/jit.h"
+#include "runtime/cpu_device_memory.h"
+#include "runtime/cpu_device_segment.h"
+#include "symbolic/status.h"
+
+namespace sirocco {
+namespace {
+
+JitOptions OptionsFor(CpuMachine::Isa isa) {
+  using Isa = CpuMachine::Isa;
+  if (isa == CpuMachine::Detect().isa) return JitOptions::ForHost();
+  if (isa == Isa::kGeneric) return {.cpu = "x86-64"};
+  return {.cpu = isa == Isa::kAvx2 ? "x86-64-v3" : "x86-64-v4"};
+}
+
+struct CallMemory;
+
+// It lives inside its memory, so beginning a call allocates nothing.
+class CpuCall final : public DeviceCall {
+ public:
+  CpuCall(Host& host, CallMemory& memory, IdlePool<CallMemory>& pool)
+      : host_(host), memory_(memory), pool_(pool) {}
+  // Gives the memory back to the pool.
+  static void operator delete(CpuCall* call, std::destroying_delete_t);
+
+  void* arena() override;
+  absl::Status Run(const Segment& segment,
+                   absl::Span<void* const> pointers) override;
+  absl::Status Copy(void* to, DeviceId to_device, const void* from,
+                    DeviceId from_device, int64_t bytes) override;
+
+ private:
+  Host& host_;
+  CallMemory& memory_;
+  IdlePool<CallMemory>& pool_;
+};
+
+struct CallMemory {
+  PageBlock arena;
+  PageBlock scratch;
+  alignas(CpuCall) std::byte call[sizeof(CpuCall)];
+};
+
+void CpuCall::operator delete(CpuCall* call, std::destroying_delete_t) {
+  IdlePool<CallMemory>& pool = call->pool_;
+  std::unique_ptr<CallMemory> memory(&call->memory_);
+  call->~CpuCall();
+  pool.Put(std::move(memory));
+}
+
+void* CpuCall::arena() { return memory_.arena.data(); }
+
+absl::Status CpuCall::Run(const Segment& segment,
+                          absl::Span<void* const> pointers) {
+  return static_cast<const CpuSegment&>(segment).Run(pointers, host_,
+                                                     memory_.scratch);
+}
+
+absl::Status CpuCall::Copy(void* to, DeviceId to_device, const void* from,
+                           DeviceId from_device, int64_t bytes) {
+  if (to_device.kind != DeviceId::kCpu || from_device.kind != DeviceId::kCpu) {
+    return absl::InternalError("the CPU was asked to copy a GPU's memory");
+  }
+  if (bytes > 0) std::memcpy(to, from, bytes);
+  return absl::OkStatus();
+}
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(const CpuMachine& machine)
+      : target_(machine), options_(OptionsFor(machine.isa)) {}
+
+  const Target& target() const override { return target_; }
+
+  absl::StatusOr<std::shared_ptr<const DeviceKernel>> Compile(
+      const Kernel& kernel, const std::string& name) override {
+    Module module(name);
+    auto compiled = std::make_shared<CpuDeviceKernel>();
+    SIROCCO_ASSIGN_OR_RETURN(
+        compiled->schedule,
+        ScheduleCpu(kernel, target_.machine(), name, module));
+    SIROCCO_ASSIGN_OR_RETURN(std::unique_ptr<JitCode> code,
+                             CompileForCpu(std::move(module), options_));
+    for (const std::string& function : compiled->schedule.functions) {
+      SIROCCO_ASSIGN_OR_RETURN(void* address, code->Find(function));
+      compiled->functions.push_back(reinterpret_cast<CpuFunction>(address));
+    }
+    compiled->code = std::move(code);
+    return compiled;
+  }
+
+  absl::StatusOr<std::string> Code(const Kernel& kernel,
+                                   const std::string& name) override {
+    Module module(name);
+    SIROCCO_RETURN_IF_ERROR(
+        ScheduleCpu(kernel, target_.machine(), name, module).status());
+    return CpuAssembly(std::move(module), options_);
+  }
+
+  absl::StatusOr<std::unique_ptr<Segment>> Prepare(
+      std::vector<Launch> launches,
+      const std::vector<bool>& /*in_arena*/) override {
+    return std::make_unique<CpuSegment>(std::move(launches));
+  }
+
+  absl::StatusOr<std::unique_ptr<DeviceCall>> Begin(
+      Host& host, int64_t arena_bytes) override {
+    std::unique_ptr<CallMemory> memory = pool_.Take();
+    if (memory == nullptr) memory = std::make_unique<CallMemory>();
+    SIROCCO_RETURN_IF_ERROR(memory->arena.Reserve(arena_bytes));
+    CallMemory& taken = *memory.release();
+    return std::unique_ptr<DeviceCall>(::new (taken.call)
+                                           CpuCall(host, taken, pool_));
+  }
+
+  void Trim() override { pool_.Clear(); }
+
+ private:
+  const CpuTarget target_;
+  const JitOptions options_;
+  IdlePool<CallMemory> pool_;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> MakeCpuDevice(const CpuMachine& machine) {
+  return std::make_shared<CpuDevice>(machine);
+}
+
+}  // namespace sirocco
