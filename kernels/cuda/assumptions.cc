@@ -104,16 +104,18 @@ bool FitsInt32(const Kernel& kernel, absl::Span<const int64_t> symbols) {
   return bound.greatest() <= kInt32Limit;
 }
 
-CudaAssumptions::CudaAssumptions(std::shared_ptr<const Kernel> kernel)
-    : kernel_(std::move(kernel)) {}
+CudaAssumptions::CudaAssumptions(std::shared_ptr<const Kernel> kernel,
+                                 Reach reach)
+    : kernel_(std::move(kernel)), reach_(reach) {}
 
 void CudaAssumptions::AssumeInt32Indices() {
+  if (reach_ == Reach::kNothing) return;
   if (FitsInt32(*kernel_, SymbolHints(*kernel_))) index_type_ = DType::kI32;
 }
 
 bool CudaAssumptions::AssumeMultiple(const Expr& size, int64_t divisor) {
   if (KnownDivisor(size) >= divisor) return true;
-  if (size.Hint() % divisor != 0) return false;
+  if (reach_ != Reach::kEvenSizes || size.Hint() % divisor != 0) return false;
   multiples_.push_back({size, divisor});
   return true;
 }
@@ -132,7 +134,8 @@ int CudaAssumptions::AssumeAlignedRun(int buffer, const Expr& address,
     elements = std::min(elements, PowerOfTwoIn(part.stride.Hint()) *
                                       DivisorOfTerms(part.position));
   }
-  if (elements > 1 && kernel_->buffers[buffer].is_input) {
+  if (elements > 1 && reach_ != Reach::kNothing &&
+      kernel_->buffers[buffer].is_input) {
     aligned_inputs_ |= uint64_t{1} << buffer;
   }
   for (const StridedPart& part : parts) {

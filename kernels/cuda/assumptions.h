@@ -31,8 +31,12 @@ bool FitsInt32(const Kernel& kernel, absl::Span<const int64_t> symbols);
 // lanes are powers of two.
 class CudaAssumptions {
  public:
-  // Assumes nothing, so it holds for every launch.
-  explicit CudaAssumptions(std::shared_ptr<const Kernel> kernel);
+  // What may be assumed. Each includes those before it.
+  enum class Reach : uint8_t { kNothing, kUsualMemory, kEvenSizes };
+
+  // Starts by assuming nothing, so it holds for every launch.
+  explicit CudaAssumptions(std::shared_ptr<const Kernel> kernel,
+                           Reach reach = Reach::kEvenSizes);
 
   void AssumeInt32Indices();
   // Returns whether `size`, an expression of symbols, is now known to be a
@@ -68,6 +72,7 @@ class CudaAssumptions {
   int64_t DivisorOfTerms(const Expr& expr) const;
 
   std::shared_ptr<const Kernel> kernel_;
+  Reach reach_;
   DType index_type_ = DType::kI64;
   uint64_t aligned_inputs_ = 0;
   std::vector<Multiple> multiples_;
