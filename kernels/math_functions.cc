@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/llvm_util.h"
+#include "kernels/math_inlined.h"
 
 namespace sirocco {
 namespace {
@@ -25,26 +25,26 @@ struct MathFunction {
 };
 
 constexpr auto kFunctions = std::to_array<MathFunction>({
-    {kExp, "exp", "fast_expf"},
-    {kExp2, "exp2"},
-    {kExpm1, "expm1"},
-    {kLog, "log", "fast_logf"},
-    {kLog2, "log2", "fast_log2f"},
-    {kLog10, "log10", "fast_log10f"},
-    {kLog1p, "log1p"},
-    {kSin, "sin", "fast_sinf"},
-    {kCos, "cos", "fast_cosf"},
+    {kExp, "exp", "fast_expf", InlineExp},
+    {kExp2, "exp2", "", InlineExp2},
+    {kExpm1, "expm1", "", InlineExpm1},
+    {kLog, "log", "fast_logf", InlineLog},
+    {kLog2, "log2", "fast_log2f", InlineLog2},
+    {kLog10, "log10", "fast_log10f", InlineLog10},
+    {kLog1p, "log1p", "", InlineLog1p},
+    {kSin, "sin", "fast_sinf", InlineSin},
+    {kCos, "cos", "fast_cosf", InlineCos},
     {kTan, "tan", "fast_tanf"},
     {kAsin, "asin"},
     {kAcos, "acos"},
     {kAtan, "atan"},
     {kSinh, "sinh"},
     {kCosh, "cosh"},
-    {kTanh, "tanh"},
+    {kTanh, "tanh", "", InlineTanh},
     {kAsinh, "asinh"},
     {kAcosh, "acosh"},
     {kAtanh, "atanh"},
-    {kErf, "erf"},
+    {kErf, "erf", "", InlineErf},
     {kErfc, "erfc"},
     {kLgamma, "lgamma"},
     {kGamma, "tgamma"},
@@ -59,6 +59,13 @@ constexpr auto kFunctions = std::to_array<MathFunction>({
     {kFrexpExponent, "frexp"},
     {kDiv, "", "fast_fdividef"},
 });
+
+const MathFunction* FindFunction(ScalarOp op) {
+  for (const MathFunction& function : kFunctions) {
+    if (function.op == op) return &function;
+  }
+  return nullptr;
+}
 
 Value CallScalar(ScalarOp op, const std::string& name,
                  std::vector<Value> arguments) {
@@ -135,31 +142,35 @@ Value EmitOnCpu(const MathTarget& target, const MathFunction& function,
   const Value x = operands[0];
   CodeBuilder& code = *x.code;
   if (function.op == kPowI) {  // f64 holds every exponent exactly.
-    const Value power = CallInLoop(
-        kPow, "pow",
+    const Value power = CallLibm(
+        kPow,
         {code.Convert(x, DType::kF64), code.Convert(operands[1], DType::kF64)});
     return code.Convert(power, x.dtype);
   }
   if (x.dtype == DType::kF32 && function.inlined != nullptr) {
     return function.inlined(target, x);
   }
-  return CallInLoop(function.op, PreciseName(function, x.dtype), operands);
+  return CallLibm(function.op, operands);
 }
 
 }  // namespace
 
 Value EmitMathFunction(const MathTarget& target, ScalarOp op,
                        absl::Span<const Value> operands, bool fast_math) {
-  const auto* function = absl::c_find_if(
-      kFunctions, [&](const MathFunction& entry) { return entry.op == op; });
+  const MathFunction* function = FindFunction(op);
   const Value x = operands[0];
-  if (function == kFunctions.end()) {
+  if (function == nullptr) {
     return x.code->Fail(
         absl::StrCat("the math table has no function ", Def(op).name), x.dtype);
   }
   return target.kind == MathTarget::kCuda
              ? EmitOnGpu(*function, operands, fast_math)
              : EmitOnCpu(target, *function, operands);
+}
+
+Value CallLibm(ScalarOp op, absl::Span<const Value> operands) {
+  return CallInLoop(op, PreciseName(*FindFunction(op), operands[0].dtype),
+                    operands);
 }
 
 Value Relax(Value result, LLVMFastMathFlags flags) {

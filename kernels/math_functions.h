@@ -11,6 +11,9 @@ Value EmitMathFunction(const MathTarget& target, ScalarOp op,
                        absl::Span<const Value> operands,
                        bool fast_math = false);
 
+// One of those on the CPU, through libm even if it has inlined code.
+Value CallLibm(ScalarOp op, absl::Span<const Value> operands);
+
 // Lets LLVM use an approximate instruction for `result`, or contract it.
 Value Relax(Value result, LLVMFastMathFlags flags);
 

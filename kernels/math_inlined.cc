@@ -1,0 +1,265 @@
+// Each polynomial is a minimax fit, weighted by the error that it causes in the
+// result. Its coefficients were rounded to f32 one at a time, lowest first,
+// with the rest fitted again after each.
+#include "kernels/math_inlined.h"
+
+#include <cmath>
+#include <initializer_list>
+#include <numbers>
+
+#include "kernels/math_functions.h"
+#include "kernels/math_util.h"
+
+namespace sirocco {
+namespace {
+
+using std::numbers::ln2;
+using std::numbers::log10e;
+using std::numbers::log2e;
+using std::numbers::pi;
+
+constexpr int kMantissaBits = 23;
+constexpr int kExponentBias = 127;
+// Adding this rounds a float to an integer, which it leaves in the low bits.
+constexpr double kRounder = 0x1.8p23;
+
+Value Bits(Value x) { return x.code->Bitcast(x, DType::kI32); }
+Value FromBits(Value bits) { return bits.code->Bitcast(bits, DType::kF32); }
+
+Value MulAdd(Value a, const Operand& b, const Operand& c) {
+  return a.code->MulAdd(a, b, c);
+}
+
+// Coefficients come lowest first.
+Value Polynomial(Value x, std::initializer_list<double> coefficients) {
+  auto next = std::rbegin(coefficients);
+  Value sum = ConstantLike(x, *next);
+  while (++next != std::rend(coefficients)) sum = MulAdd(sum, x, *next);
+  return sum;
+}
+
+// These keep NaN.
+Value AtMost(Value x, double limit) {
+  return x.code->Min(ConstantLike(x, limit), x);
+}
+Value Clamp(Value x, double low, double high) {
+  return AtMost(x.code->Max(ConstantLike(x, low), x), high);
+}
+
+Value SignBit(Value x) { return Bits(x) & INT32_MIN; }
+
+// For an odd function, given its value at |x|.
+Value TimesSignOf(Value y, Value x) { return FromBits(Bits(y) ^ SignBit(x)); }
+
+// A constant cut in two, where `high` has only `bits` significant bits, so that
+// its product with a small integer is exact.
+struct Parts {
+  Parts(double value, int bits) {
+    int exponent = 0;
+    const double mantissa = std::frexp(value, &exponent);
+    high = std::ldexp(std::round(std::ldexp(mantissa, bits)), exponent - bits);
+    low = value - high;
+  }
+  double high;
+  double low;
+};
+
+struct Rounded {
+  Value whole;
+  Value biased;  // An i32 whose low bits hold `whole` plus the bias.
+};
+
+Rounded RoundProduct(Value x, double factor, int bias) {
+  const Value sum =
+      factor == 1 ? x + (kRounder + bias) : MulAdd(x, factor, kRounder + bias);
+  return {sum - (kRounder + bias), Bits(sum)};
+}
+
+Value MinusMultipleOfLn2(Value x, Value n) {
+  const Parts parts(ln2, 15);
+  return MulAdd(n, -parts.low, MulAdd(n, -parts.high, x));
+}
+
+// x * 2^n, rounded once. The bias of `n` is 254, and it is at least -254.
+Value Scale(const MathTarget& target, Value x, const Rounded& n) {
+  CodeBuilder& code = *x.code;
+  if (target.avx512 && x.lanes == 16) {
+    constexpr int kCurrentRounding = 4;
+    return code.Intrinsic("llvm.x86.avx512.mask.scalef.ps.512",
+                          {x, n.whole, x, code.Int(-1, DType::kI16),
+                           code.Int(kCurrentRounding, DType::kI32)},
+                          DType::kF32);
+  }
+  // 2^n may be out of range where the result is not, so it comes in two halves.
+  const Value first = (n.biased << (kMantissaBits - 1)) & -(1 << kMantissaBits);
+  const Value second = (n.biased << kMantissaBits) - first;
+  return x * FromBits(first) * FromBits(second);
+}
+
+// For |r| up to ln(2) / 2.
+Value SmallExpm1(Value r) {
+  return MulAdd(r * r,
+                Polynomial(r, {0.49999997, 0.166665465, 0.0416674353,
+                               0.00836625881, 0.00138706458}),
+                r);
+}
+
+// (ln(x) + correction) * scale, for a correction below x's last place.
+Value Logarithm(Value x, double scale, Value correction = {}) {
+  CodeBuilder& code = *x.code;
+  // x is 2^exponent * (1 + f), with 1 + f from sqrt(1/2) to sqrt(2).
+  constexpr int kSqrtHalfBits = 0x3F3504F3;
+  const Value denormal = x < 0x1p-126;
+  const Value bits = Bits(code.Select(denormal, x * 0x1p23, x));
+  const Value power = (bits - kSqrtHalfBits) >> kMantissaBits;
+  const Value f = FromBits(bits - (power << kMantissaBits)) - 1;
+  const Value exponent = code.Convert(
+      code.Select(denormal, power - kMantissaBits, power), DType::kF32);
+
+  const Value series = Polynomial(
+      f, {-0.499999881, 0.333333224, -0.250016093, 0.20002225, -0.166085988,
+          0.141762272, -0.132414043, 0.129423112, -0.0767425373});
+  Value tail = correction ? MulAdd(f * f, series, correction) : f * f * series;
+  const Parts per_f(scale, 24);
+  const Parts per_exponent(scale * ln2, 15);
+  if (scale != 1) tail = MulAdd(f, per_f.low, tail * scale);
+  if (scale != log2e) tail = MulAdd(exponent, per_exponent.low, tail);
+  const Value y =
+      MulAdd(exponent, per_exponent.high, MulAdd(f, per_f.high, tail));
+
+  const Value special =
+      code.Select(x == 0, -HUGE_VAL, code.Select(x < 0, NAN, x));
+  return code.Select((x > 0) & (x < HUGE_VAL), y, special);
+}
+
+// a - n * pi / 2, with a small relative error however much cancels.
+Value MinusQuarterTurns(const MathTarget& target, Value a, Value n) {
+  CodeBuilder& code = *a.code;
+  // What the f64 nearest to pi / 2 falls short by.
+  constexpr double kRest = 6.123233995736766e-17;
+  if (target.fma) {
+    const Parts first(pi / 2, 24);
+    const Parts second(first.low, 24);
+    return MulAdd(n, -(second.low + kRest),
+                  MulAdd(n, -second.high, MulAdd(n, -first.high, a)));
+  }
+  const Parts parts(pi / 2, 33);
+  const Value wide = code.Convert(n, DType::kF64);
+  return code.Convert(code.Convert(a, DType::kF64) - (wide * parts.high) -
+                          (wide * (parts.low + kRest)),
+                      DType::kF32);
+}
+
+Value SineOrCosine(const MathTarget& target, ScalarOp op, Value x) {
+  CodeBuilder& code = *x.code;
+  const Value a = Abs(x);
+  const Rounded n = RoundProduct(a, 2 / pi, 0);
+  const Value r = MinusQuarterTurns(target, a, n.whole);
+  const Value square = r * r;
+  const Value sine = MulAdd(
+      square * r,
+      Polynomial(square, {-0.166666538, 0.00833209511, -0.0001950554}), r);
+  const Value cosine = Polynomial(
+      square, {1, -0.5, 0.0416666418, -0.00138871302, 2.44120802e-05});
+  const Value quadrant = op == ScalarOp::kCos ? n.biased + 1 : n.biased;
+  const Value y = TimesSignOf(code.Select((quadrant << 31) < 0, cosine, sine),
+                              FromBits(quadrant << 30));
+
+  const Variable result(op == ScalarOp::kCos ? y : TimesSignOf(y, x));
+  const Value huge = a > 0x1p17;
+  code.If(code.AnyLane(huge), [&] {
+    result.Set(code.Select(huge, CallLibm(op, {x}), result.Get()));
+  });
+  return result.Get();
+}
+
+}  // namespace
+
+// The lower limits are far below where the result becomes 0, since passing
+// through a denormal is slow on some machines, and masks make -inf common.
+Value InlineExp(const MathTarget& target, Value x) {
+  const Value clamped = Clamp(x, -176, 89);
+  const Rounded n = RoundProduct(clamped, log2e, 2 * kExponentBias);
+  return Scale(target,
+               Polynomial(MinusMultipleOfLn2(clamped, n.whole),
+                          {1, 1, 0.499999911, 0.166665211, 0.0416688994,
+                           0.00836868305, 0.00137887057}),
+               n);
+}
+
+Value InlineExp2(const MathTarget& target, Value x) {
+  const Value clamped = Clamp(x, -254, 129);
+  const Rounded n = RoundProduct(clamped, 1, 2 * kExponentBias);
+  return Scale(target,
+               Polynomial(clamped - n.whole,
+                          {1, 0.693147182, 0.240226462, 0.0555035956,
+                           0.00961865298, 0.00133909821, 0.000152916153}),
+               n);
+}
+
+// Computes half of the result, as 2^128 is out of range.
+Value InlineExpm1(const MathTarget& /*target*/, Value x) {
+  const Value clamped = Clamp(x, -20, 89);
+  const Rounded n = RoundProduct(clamped, log2e, kExponentBias - 1);
+  const Value scale = FromBits(n.biased << kMantissaBits);
+  const Value half = MulAdd(
+      scale, SmallExpm1(MinusMultipleOfLn2(clamped, n.whole)), scale - 0.5);
+  return x.code->Select(Abs(x) < 0x1p-25, x, half + half);
+}
+
+Value InlineLog(const MathTarget& /*target*/, Value x) {
+  return Logarithm(x, 1);
+}
+
+Value InlineLog2(const MathTarget& /*target*/, Value x) {
+  return Logarithm(x, log2e);
+}
+
+Value InlineLog10(const MathTarget& /*target*/, Value x) {
+  return Logarithm(x, log10e);
+}
+
+// Corrects for what rounding 1 + x lost.
+Value InlineLog1p(const MathTarget& /*target*/, Value x) {
+  const Value sum = x + 1;
+  return x.code->Select(sum == 1, x, Logarithm(sum, 1, (x - (sum - 1)) / sum));
+}
+
+Value InlineSin(const MathTarget& target, Value x) {
+  return SineOrCosine(target, ScalarOp::kSin, x);
+}
+
+Value InlineCos(const MathTarget& target, Value x) {
+  return SineOrCosine(target, ScalarOp::kCos, x);
+}
+
+// e / (e + 2), where e is expm1(2|x|). Errors in a large e hardly matter, so
+// one part of ln(2) is enough.
+Value InlineTanh(const MathTarget& /*target*/, Value x) {
+  const Value a = AtMost(Abs(x), 10);
+  const Value twice = a + a;
+  const Rounded n = RoundProduct(twice, log2e, kExponentBias);
+  const Value scale = FromBits(n.biased << kMantissaBits);
+  const Value e =
+      MulAdd(scale, SmallExpm1(MulAdd(n.whole, -ln2, twice)), scale - 1);
+  return TimesSignOf(e / (e + 2), x);
+}
+
+// From 1 on, the fourth root of erfc is smooth enough for a short polynomial,
+// so there is no exponential and no division.
+Value InlineErf(const MathTarget& /*target*/, Value x) {
+  const Value a = AtMost(Abs(x), 4);
+  const Value inner =
+      MulAdd(a,
+             Polynomial(a * a, {0.128379121, -0.376123101, 0.112799928,
+                                -0.0267042555, 0.00490753958, -0.000558424043}),
+             a);
+  const Value root = Polynomial(
+      a - 1, {0.629769564, -0.415490419, 0.00439575035, 0.0504395142,
+              -0.00284168846, -0.00657572877, 0.00201619859, -0.000191256651});
+  const Value square = root * root;
+  return TimesSignOf(x.code->Select(a < 1, inner, MulAdd(-square, square, 1)),
+                     x);
+}
+
+}  // namespace sirocco
