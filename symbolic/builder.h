@@ -51,6 +51,10 @@ class Builder {
   absl::StatusOr<Graph> Finish(std::vector<Tensor> outputs) &&;
 
  private:
+  std::vector<Tensor> Append(Statement statement, std::vector<TensorType> types,
+                             absl::Span<const Requirement> requirements);
+  Tensor AddTensor(TensorType type, Tensor root = {});
+
   Graph graph_;
   OriginRef origin_;
   bool fast_math_ = false;

@@ -77,6 +77,8 @@ struct Origin {
 
   // "aten.addmm at model.py:12 (encoder.layer.0.output)"
   std::string ToString() const;
+  // `message`, followed by this origin if anything is known of it.
+  std::string Locate(absl::string_view message) const;
 };
 using OriginRef = std::shared_ptr<const Origin>;
 
@@ -92,6 +94,23 @@ struct Statement {
 
   // The argument for a parameter of the op; none for any other name.
   const Argument& operator[](absl::string_view parameter) const;
+  // These are for a parameter of that kind.
+  template <typename T>
+  const T& Get(absl::string_view parameter) const {
+    return std::get<T>((*this)[parameter].value);
+  }
+  template <typename T>
+  std::vector<T> GetList(absl::string_view parameter) const {
+    std::vector<T> items;
+    for (const Argument& item : Get<Argument::List>(parameter)) {
+      items.push_back(std::get<T>(item.value));
+    }
+    return items;
+  }
+  int axis() const { return static_cast<int>(Get<Expr>("axis").offset()); }
+  // The parameter "axes", or "axis" alone.
+  std::vector<int> axes() const;
+  void ForEachOperand(absl::FunctionRef<void(Tensor)> visit) const;
 };
 
 // A fact about the symbols that inference relied on but could not prove. It is
@@ -104,6 +123,9 @@ struct Requirement {
   std::string problem;  // Such as "add: sizes along axis 1 must match".
   OriginRef origin;
   absl::StatusCode code = absl::StatusCode::kInvalidArgument;
+
+  // The error, given the two sides.
+  absl::Status Failure(const Expr& left, const Expr& right) const;
 };
 
 struct Input {
@@ -138,5 +160,6 @@ struct Graph {
 absl::Status Verify(const Graph& graph);
 
 std::string ToString(const Graph& graph);
+std::string ToString(const Argument& argument);
 
 }  // namespace sirocco

@@ -38,9 +38,10 @@ Expr Layout::Address(absl::Span<const Expr> index) const {
 }
 
 Expr Layout::End() const {
+  if (offset == 0 && IsDense()) return ElementCount();
   Shape last = shape;
   for (Expr& position : last) position += -1;
-  return Address(last) + 1;
+  return (Address(last) + 1) * Min(ElementCount(), 1);
 }
 
 std::vector<int> Layout::StrideOrder() const {
@@ -82,6 +83,39 @@ std::vector<Expr> Layout::IndexAt(const Expr& address) const {
     is_outermost = false;
   }
   return index;
+}
+
+std::optional<Layout> Layout::Reshaped(const Shape& target) const {
+  Layout result = RowMajor(target);
+  result.offset = offset;
+  if (IsEmpty()) return result;
+  // Stretches of axes that are evenly spaced, innermost first.
+  struct Run {
+    Expr size;
+    Expr stride;
+  };
+  std::vector<Run> runs;
+  for (int axis = rank() - 1; axis >= 0; --axis) {
+    if (shape[axis] == 1) continue;
+    if (runs.empty() ||
+        strides[axis] != runs.back().size * runs.back().stride) {
+      runs.push_back({1, strides[axis]});
+    }
+    runs.back().size *= shape[axis];
+  }
+  if (runs.empty()) return result;
+  size_t run = 0;
+  Expr covered = 1;
+  for (int axis = result.rank() - 1; axis >= 0; --axis) {
+    if (covered == runs[run].size && run + 1 < runs.size()) {
+      ++run;
+      covered = 1;
+    }
+    result.strides[axis] = runs[run].stride * covered;
+    covered *= target[axis];
+  }
+  if (run + 1 < runs.size()) return std::nullopt;
+  return result;
 }
 
 Layout Layout::BroadcastTo(const Shape& target) const {

@@ -30,7 +30,7 @@ struct Layout {
   // Whether some size is the constant 0.
   bool IsEmpty() const;
   Expr Address(absl::Span<const Expr> index) const;
-  // One past the greatest address, for a layout that has elements.
+  // One past the greatest address, or 0 if there are no elements.
   Expr End() const;
   // The axes from the greatest stride to the least, by the symbols' hints.
   std::vector<int> StrideOrder() const;
@@ -41,6 +41,9 @@ struct Layout {
   std::optional<std::vector<int>> DenseOrder() const;
   // The inverse of Address, for a dense layout and an address inside it.
   std::vector<Expr> IndexAt(const Expr& address) const;
+  // The same elements in row-major order under another shape of equal count,
+  // unless that would need a copy.
+  std::optional<Layout> Reshaped(const Shape& target) const;
   // The layout seen as `target`, to which it must broadcast: missing axes, and
   // those whose size is the constant 1, get stride 0.
   Layout BroadcastTo(const Shape& target) const;

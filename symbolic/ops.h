@@ -91,7 +91,24 @@ enum class OpKind : uint8_t {
 };
 
 struct Parameter {
+  // The builder checks the kind, so an op reads its arguments unchecked.
+  enum Kind : uint8_t {
+    kTensor,
+    kTensors,
+    kOperand,  // A tensor or a number.
+    kInteger,
+    kIntegers,
+    kAxis,  // Of the first tensor.
+    kAxes,
+    kReal,
+    kFlag,
+    kDType,
+    kDevice,
+    kText,
+    kList,
+  };
   absl::string_view name;
+  Kind kind = kTensor;
   std::optional<Argument> default_value;
 };
 
@@ -99,16 +116,30 @@ struct OpDef {
   absl::string_view name;
   OpKind kind;
   std::vector<Parameter> parameters;
+  // Checks the arguments, and gives the results' types.
+  absl::StatusOr<std::vector<TensorType>> (*infer)(InferContext& call);
+  // Plain loops that define the op. Null for a view.
+  absl::Status (*reference)(EvaluateContext& call);
   // The function of an elementwise op, or what a reduction or scan combines by.
   ScalarOp scalar_op = ScalarOp::kAdd;
-  // Checks and normalises the arguments, and gives the results' types.
-  absl::StatusOr<std::vector<TensorType>> (*infer)(InferContext& call);
-  // Plain loops that define the op.
-  absl::Status (*reference)(EvaluateContext& call);
 };
 
 absl::Span<const OpDef> OpTable();
 // Null if there is no such op.
 const OpDef* FindOp(absl::string_view name);
+
+// The value of a bool, integer or double argument.
+Scalar NumberOf(const Argument& number, absl::Span<const int64_t> symbols = {});
+// The dtype in which an elementwise statement takes its argument `position`.
+DType OperandType(const Graph& graph, const Statement& statement, int position);
+// Whether an elementwise statement is an error where its divisor is 0. On a GPU
+// it is not, as in eager PyTorch.
+bool FaultsOnZeroDivisor(const Graph& graph, const Statement& statement);
+inline constexpr absl::string_view kZeroDivisorProblem =
+    "ZeroDivisionError: integer division by zero";
+inline constexpr double kGeluCubicTerm = 0.044715;
+// The shape to which a gather's or scatter's indices broadcast, followed by the
+// axes that they leave whole.
+Shape IndexedShape(const Graph& graph, const Statement& statement);
 
 }  // namespace sirocco

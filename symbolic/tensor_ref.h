@@ -56,4 +56,8 @@ class Signature {
 absl::Status CheckRequirements(absl::Span<const Requirement> requirements,
                                absl::Span<const int64_t> symbols);
 
+// Fails, naming the expression, where Expr::Evaluate gives nothing.
+absl::StatusOr<std::vector<int64_t>> EvaluateAll(
+    absl::Span<const Expr> exprs, absl::Span<const int64_t> symbols);
+
 }  // namespace sirocco

@@ -1,0 +1,138 @@
+#include "symbolic/op_contexts.h"
+
+#include <algorithm>
+
+namespace sirocco {
+
+const TensorType* InferContext::TypeIfTensor(const Argument& argument) const {
+  const auto* tensor = argument.As<Tensor>();
+  return tensor != nullptr ? &graph_.type(*tensor) : nullptr;
+}
+
+absl::Status InferContext::MakeError(absl::string_view problem) const {
+  return absl::InvalidArgumentError(statement_.origin->Locate(
+      absl::StrCat(statement_.op->name, ": ", problem)));
+}
+
+absl::Status InferContext::Require(Requirement::Relation relation,
+                                   const Expr& a, const Expr& b,
+                                   absl::string_view problem,
+                                   absl::StatusCode code) {
+  const bool is_equality = relation == Requirement::kEqual;
+  if (a == b || (!is_equality && ProvablyAtMost(a, b))) return absl::OkStatus();
+  Requirement requirement{relation,
+                          a,
+                          b,
+                          absl::StrCat(statement_.op->name, ": ", problem),
+                          statement_.origin,
+                          code};
+  if (ProvablyLess(b, a) || (is_equality && ProvablyLess(a, b))) {
+    return requirement.Failure(a, b);
+  }
+  requirements_.push_back(std::move(requirement));
+  return absl::OkStatus();
+}
+
+absl::Status InferContext::RequireEqual(const Expr& a, const Expr& b,
+                                        absl::string_view problem) {
+  return Require(Requirement::kEqual, a, b, problem,
+                 absl::StatusCode::kInvalidArgument);
+}
+
+absl::Status InferContext::RequireAtMost(const Expr& a, const Expr& b,
+                                         absl::string_view problem,
+                                         absl::StatusCode code) {
+  return Require(Requirement::kAtMost, a, b, problem, code);
+}
+
+absl::Status InferContext::RequireValidShape(const Shape& shape) {
+  if (shape.size() > kMaxRank) {
+    return Error("a tensor may have at most ", kMaxRank, " axes, not ",
+                 shape.size());
+  }
+  // Leaves room to count bytes.
+  constexpr double kMaxElements = 0x1p59;
+  double elements = 1;
+  for (const Expr& size : shape) {
+    SIROCCO_RETURN_IF_ERROR(
+        RequireAtMost(0, size, "a size must not be negative"));
+    elements *= std::max<double>(size.constant().value_or(1), 1);
+  }
+  if (elements > kMaxElements) {
+    return Error("shape ", ToString(shape), " has too many elements");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status InferContext::RequireBroadcastsTo(const Shape& from,
+                                               const Shape& to) {
+  if (from == to) return absl::OkStatus();
+  const std::string problem = absl::StrCat("shape ", ToString(from),
+                                           " must broadcast to ", ToString(to));
+  if (from.size() > to.size()) return Error(problem);
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    if (from[axis] == 1) continue;
+    SIROCCO_RETURN_IF_ERROR(
+        RequireEqual(from[axis], to[to.size() - from.size() + axis], problem));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status InferContext::RequireFloat(const TensorType& type) const {
+  if (IsFloat(type.dtype)) return absl::OkStatus();
+  return Error("got ", type.ToString(), "; expected a float dtype");
+}
+
+absl::Status InferContext::RequireSameDType(const TensorType& a,
+                                            const TensorType& b) const {
+  if (a.dtype == b.dtype) return absl::OkStatus();
+  return Error("got ", a.ToString(), " and ", b.ToString(),
+               "; expected one dtype");
+}
+
+Shape BroadcastShapes(const Shape& a, const Shape& b) {
+  const Shape& shorter = a.size() < b.size() ? a : b;
+  Shape shape = a.size() < b.size() ? b : a;
+  for (size_t axis = 0; axis < shorter.size(); ++axis) {
+    Expr& size = shape[shape.size() - shorter.size() + axis];
+    if (size == 1) size = shorter[axis];
+  }
+  return shape;
+}
+
+absl::StatusOr<Shape> InferContext::Broadcast(const Shape& a, const Shape& b) {
+  Shape shape = BroadcastShapes(a, b);
+  SIROCCO_RETURN_IF_ERROR(RequireBroadcastsTo(a, shape));
+  SIROCCO_RETURN_IF_ERROR(RequireBroadcastsTo(b, shape));
+  return shape;
+}
+
+TensorType InferContext::NewType(DType dtype, Shape shape) const {
+  TensorType type{dtype, {}, Layout::RowMajor(std::move(shape))};
+  statement_.ForEachOperand(
+      [&](Tensor operand) { type.device = graph_.type(operand).device; });
+  if (const auto* device = statement_["device"].As<DeviceId>()) {
+    type.device = *device;
+  }
+  return type;
+}
+
+Scalar NumberOf(const Argument& number, absl::Span<const int64_t> symbols) {
+  if (const auto* flag = number.As<bool>()) return Scalar::FromBool(*flag);
+  if (const auto* real = number.As<double>()) return Scalar::FromDouble(*real);
+  return Scalar::FromInt(number.As<Expr>()->Evaluate(symbols).value_or(0));
+}
+
+Scalar EvaluateContext::Read(const Argument& operand, Index index) const {
+  const auto* tensor = operand.As<Tensor>();
+  return tensor != nullptr ? arrays[tensor->id].Get(index)
+                           : NumberOf(operand, symbols);
+}
+
+double EvaluateContext::ReadOr(absl::string_view parameter, Index index,
+                               double absent) const {
+  const Argument& operand = statement[parameter];
+  return operand.is_none() ? absent : Read(operand, index).ToDouble();
+}
+
+}  // namespace sirocco

@@ -1,0 +1,264 @@
+// Ops that map each element on its own.
+#include <algorithm>
+#include <cmath>
+#include <complex>
+#include <numbers>
+
+#include "symbolic/op_contexts.h"
+
+namespace sirocco {
+namespace {
+
+using Signature = ScalarOpDef::Signature;
+
+// The dtype that an argument must have whatever the others' is.
+std::optional<DType> FixedType(const ScalarOpDef& def, size_t position) {
+  if (def.signature == Signature::kSelect && position == 0) return DType::kBool;
+  if (def.signature == Signature::kI32Exponent && position == 1) {
+    return DType::kI32;
+  }
+  return std::nullopt;
+}
+
+DType Converted(const ScalarOpDef& def, DType dtype) {
+  const bool needs_float = def.accepts == ScalarOpDef::kFloats;
+  return needs_float && !IsFloat(dtype) ? DType::kF64 : dtype;
+}
+
+std::optional<DType> MainType(const Graph& graph, const Statement& statement) {
+  const ScalarOpDef& def = Def(statement.op->scalar_op);
+  for (size_t i = 0; i < statement.arguments.size(); ++i) {
+    const auto* tensor = statement.arguments[i].As<Tensor>();
+    if (tensor == nullptr || FixedType(def, i)) continue;
+    return Converted(def, graph.type(*tensor).dtype);
+  }
+  return std::nullopt;
+}
+
+// The operands' common shape, laid out like the first that spans all of it.
+absl::StatusOr<TensorType> BroadcastType(InferContext& call, DType dtype) {
+  Shape shape;
+  std::vector<const Layout*> layouts;
+  for (const Argument& argument : call.statement().arguments) {
+    if (const TensorType* operand = call.TypeIfTensor(argument)) {
+      SIROCCO_ASSIGN_OR_RETURN(shape, call.Broadcast(shape, operand->shape()));
+      layouts.push_back(&operand->layout);
+    }
+  }
+  SIROCCO_RETURN_IF_ERROR(call.RequireValidShape(shape));
+  TensorType type = call.NewType(dtype, shape);
+  for (const Layout* layout : layouts) {
+    const auto& strides = layout->strides;
+    if (layout->shape != shape) continue;
+    if (std::find(strides.begin(), strides.end(), 0) != strides.end()) continue;
+    type.layout = Layout::Dense(shape, layout->StrideOrder());
+    break;
+  }
+  return type;
+}
+
+Inferred InferScalarOp(InferContext& call) {
+  const Statement& statement = call.statement();
+  const ScalarOpDef& def = Def(statement.op->scalar_op);
+  const std::optional<DType> main = MainType(call.graph(), statement);
+  if (!main)
+    return call.Error("an operand must be a tensor, to give the dtype");
+  const uint8_t family = IsFloat(*main)     ? ScalarOpDef::kFloats
+                         : IsInteger(*main) ? ScalarOpDef::kIntegers
+                                            : ScalarOpDef::kBools;
+  if ((def.accepts & family) == 0) {
+    return call.Error("not defined for ", Name(*main));
+  }
+  for (size_t i = 0; i < statement.arguments.size(); ++i) {
+    const TensorType* operand = call.TypeIfTensor(statement.arguments[i]);
+    if (operand == nullptr) continue;
+    const std::optional<DType> fixed = FixedType(def, i);
+    const DType got = fixed ? operand->dtype : Converted(def, operand->dtype);
+    if (got == fixed.value_or(*main)) continue;
+    return call.Error("operand ", i, " is ", operand->ToString(), "; expected ",
+                      Name(fixed.value_or(*main)));
+  }
+  SIROCCO_ASSIGN_OR_RETURN(TensorType type,
+                           BroadcastType(call, def.ResultType(*main)));
+  return {{type}};
+}
+
+absl::Status EvaluateScalarOp(EvaluateContext& call) {
+  const Statement& statement = call.statement;
+  const ScalarOpDef& def = Def(statement.op->scalar_op);
+  std::vector<DType> types(def.arity);
+  for (int i = 0; i < def.arity; ++i) {
+    types[i] = OperandType(call.graph, statement, i);
+  }
+  const bool checks_divisor = FaultsOnZeroDivisor(call.graph, statement);
+  bool divides_by_zero = false;
+  std::vector<Scalar> operands(def.arity);
+  ForEachIndex(call.result().shape, [&](Index index) {
+    for (int i = 0; i < def.arity; ++i) {
+      operands[i] = call.Read(statement.arguments[i], index).Cast(types[i]);
+    }
+    divides_by_zero |= checks_divisor && operands[1].ToInt() == 0;
+    call.result().Set(index, def.reference(operands));
+  });
+  if (!divides_by_zero) return absl::OkStatus();
+  return absl::InvalidArgumentError(kZeroDivisorProblem);
+}
+
+Inferred InferCast(InferContext& call) {
+  SIROCCO_ASSIGN_OR_RETURN(
+      TensorType type,
+      BroadcastType(call, call.statement().Get<DType>("dtype")));
+  return {{type}};
+}
+
+absl::Status EvaluateCast(EvaluateContext& call) {
+  const Array& x = call.array("x");
+  ForEachIndex(x.shape,
+               [&](Index index) { call.result().Set(index, x.Get(index)); });
+  return absl::OkStatus();
+}
+
+template <int kResults>
+Inferred InferFloatMap(InferContext& call) {
+  const Statement& statement = call.statement();
+  const TensorType& first = *call.TypeIfTensor(statement.arguments[0]);
+  SIROCCO_RETURN_IF_ERROR(call.RequireFloat(first));
+  for (const Argument& argument : statement.arguments) {
+    SIROCCO_RETURN_IF_ERROR(
+        call.RequireSameDType(first, *call.TypeIfTensor(argument)));
+  }
+  SIROCCO_ASSIGN_OR_RETURN(TensorType type, BroadcastType(call, first.dtype));
+  return std::vector<TensorType>(kResults, type);
+}
+
+Inferred InferRelu(InferContext& call) {
+  SIROCCO_ASSIGN_OR_RETURN(TensorType type,
+                           BroadcastType(call, call.type("x").dtype));
+  return {{type}};
+}
+
+absl::Status EvaluateRelu(EvaluateContext& call) {
+  const Array& x = call.array("x");
+  ForEachIndex(x.shape, [&](Index index) {
+    const Scalar value = x.Get(index);
+    call.result().Set(index, value.ToDouble() < 0 ? Scalar() : value);
+  });
+  return absl::OkStatus();
+}
+
+template <double (*Function)(double)>
+absl::Status EvaluateActivation(EvaluateContext& call) {
+  const Array& x = call.array("x");
+  ForEachIndex(x.shape, [&](Index index) {
+    call.result().Set(index,
+                      Scalar::FromDouble(Function(x.Get(index).ToDouble())));
+  });
+  return absl::OkStatus();
+}
+
+double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double Silu(double x) { return x / (1 + std::exp(-x)); }
+double Gelu(double x) {
+  return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
+}
+double GeluTanh(double x) {
+  const double inner = x + kGeluCubicTerm * x * x * x;
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * inner));
+}
+
+Inferred InferFrexp(InferContext& call) {
+  SIROCCO_ASSIGN_OR_RETURN(auto types, InferFloatMap<2>(call));
+  types[1].dtype = DType::kI32;
+  return types;
+}
+
+template <ScalarOp kFirst, ScalarOp kSecond>
+absl::Status EvaluatePair(EvaluateContext& call) {
+  const Array& x = call.array("x");
+  ForEachIndex(x.shape, [&](Index index) {
+    call.result(0).Set(index, Def(kFirst).reference({x.Get(index)}));
+    call.result(1).Set(index, Def(kSecond).reference({x.Get(index)}));
+  });
+  return absl::OkStatus();
+}
+
+absl::Status EvaluateComplexPow(EvaluateContext& call) {
+  ForEachIndex(call.result().shape, [&](Index index) {
+    const auto part = [&](int i) {
+      return call.Read(call.statement.arguments[i], index).ToDouble();
+    };
+    const std::complex<double> base(part(0), part(1));
+    const std::complex<double> exponent(part(2), part(3));
+    std::complex<double> power = 1;
+    if (exponent != 0.0) power = base == 0.0 ? 0 : std::pow(base, exponent);
+    call.result(0).Set(index, Scalar::FromDouble(power.real()));
+    call.result(1).Set(index, Scalar::FromDouble(power.imag()));
+  });
+  return absl::OkStatus();
+}
+
+template <double (*Function)(double)>
+OpDef Activation(absl::string_view name) {
+  return {name,
+          OpKind::kComposite,
+          {{"x"}},
+          InferFloatMap<1>,
+          EvaluateActivation<Function>};
+}
+
+}  // namespace
+
+DType OperandType(const Graph& graph, const Statement& statement,
+                  int position) {
+  return FixedType(Def(statement.op->scalar_op), position)
+      .value_or(ComputeType(*MainType(graph, statement)));
+}
+
+bool FaultsOnZeroDivisor(const Graph& graph, const Statement& statement) {
+  const TensorType& type = graph.type(statement.results[0]);
+  return IsIntegerDivision(statement.op->scalar_op) && IsInteger(type.dtype) &&
+         type.device.kind == DeviceId::kCpu;
+}
+
+std::vector<OpDef> ElementwiseOps() {
+  using enum ScalarOp;
+  constexpr OpKind kComposite = OpKind::kComposite;
+  std::vector<OpDef> ops = {
+      {"cast",
+       OpKind::kCast,
+       {{"x"}, {"dtype", Parameter::kDType}},
+       InferCast,
+       EvaluateCast},
+      {"relu", kComposite, {{"x"}}, InferRelu, EvaluateRelu},
+      Activation<Sigmoid>("sigmoid"),
+      Activation<Silu>("silu"),
+      Activation<Gelu>("gelu"),
+      Activation<GeluTanh>("gelu_tanh"),
+      {"modf",
+       kComposite,
+       {{"x"}},
+       InferFloatMap<2>,
+       EvaluatePair<kModfFraction, kModfWhole>},
+      {"frexp",
+       kComposite,
+       {{"x"}},
+       InferFrexp,
+       EvaluatePair<kFrexpMantissa, kFrexpExponent>},
+      {"complex_pow",
+       kComposite,
+       {{"base_re"}, {"base_im"}, {"exponent_re"}, {"exponent_im"}},
+       InferFloatMap<2>,
+       EvaluateComplexPow},
+  };
+  for (const ScalarOpDef& def : ScalarOpTable()) {
+    std::vector<Parameter> parameters = {{"a", Parameter::kOperand},
+                                         {"b", Parameter::kOperand},
+                                         {"c", Parameter::kOperand}};
+    parameters.resize(def.arity);
+    ops.push_back({def.name, OpKind::kElementwise, std::move(parameters),
+                   InferScalarOp, EvaluateScalarOp, def.op});
+  }
+  return ops;
+}
+
+}  // namespace sirocco

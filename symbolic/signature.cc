@@ -1,0 +1,217 @@
+// Binds a call's arguments to a graph's inputs.
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "symbolic/status.h"
+#include "symbolic/tensor_ref.h"
+
+namespace sirocco {
+namespace {
+
+// Where in a call a symbol's value stands.
+struct Source {
+  enum Field : uint8_t { kInteger, kSize, kStride, kMissing };
+  Field field = kMissing;
+  int input = 0;
+  int axis = 0;
+  SymbolRange range;
+};
+
+struct Expected {
+  std::string name;
+  std::variant<TensorType, Expr> form;
+  OriginRef first_use;
+};
+
+bool HasElements(const TensorRef& tensor) {
+  return std::ranges::find(tensor.shape, 0) == tensor.shape.end();
+}
+
+bool HasForm(const CallArgument& argument, const Expected& expected) {
+  const auto* type = std::get_if<TensorType>(&expected.form);
+  if (type == nullptr || !argument.is_tensor) {
+    return type == nullptr && !argument.is_tensor;
+  }
+  const TensorRef& tensor = argument.tensor;
+  return tensor.dtype == type->dtype && tensor.device == type->device &&
+         tensor.shape.size() == type->shape().size() &&
+         tensor.strides.size() == tensor.shape.size();
+}
+
+bool HasSizes(const CallArgument& argument, const Expected& expected,
+              absl::Span<const int64_t> symbols) {
+  const auto equals = [&](const Expr& expr, int64_t value) {
+    return expr.Evaluate(symbols) == value;
+  };
+  if (!argument.is_tensor) {
+    return equals(std::get<Expr>(expected.form), argument.integer);
+  }
+  const Layout& layout = std::get<TensorType>(expected.form).layout;
+  const TensorRef& tensor = argument.tensor;
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    if (!equals(layout.shape[axis], tensor.shape[axis])) return false;
+    if (tensor.shape[axis] > 1 &&
+        !equals(layout.strides[axis], tensor.strides[axis]) &&
+        HasElements(tensor)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+std::string Describe(const CallArgument& argument) {
+  if (!argument.is_tensor) return absl::StrCat(argument.integer);
+  const TensorRef& tensor = argument.tensor;
+  Layout layout{{tensor.shape.begin(), tensor.shape.end()},
+                {tensor.strides.begin(), tensor.strides.end()}};
+  layout.strides.resize(layout.shape.size());
+  return TensorType{tensor.dtype, tensor.device, layout}.ToString();
+}
+
+absl::Status Misfit(const CallArgument& argument, const Expected& expected,
+                    absl::string_view detail = "") {
+  const std::string form = std::visit(
+      [](const auto& value) { return value.ToString(); }, expected.form);
+  return absl::InvalidArgumentError(expected.first_use->Locate(
+      absl::StrCat("input '", expected.name, "' is ", Describe(argument),
+                   "; expected ", form, detail)));
+}
+
+std::string ListValues(absl::Span<const int64_t> symbols) {
+  std::string text;
+  for (size_t id = 0; id < symbols.size(); ++id) {
+    absl::StrAppend(&text, id == 0 ? " with s" : ", s", id, " = ", symbols[id]);
+  }
+  return text;
+}
+
+int64_t ValueAt(const Source& source, const CallArgument& argument) {
+  if (source.field == Source::kInteger) return argument.integer;
+  const TensorRef& tensor = argument.tensor;
+  if (source.field == Source::kSize) return tensor.shape[source.axis];
+  const int64_t stride = tensor.strides[source.axis];
+  if (tensor.shape[source.axis] > 1 && HasElements(tensor)) return stride;
+  // Nothing depends on this stride, and hosts leave anything there.
+  return std::max(source.range.min, std::min(stride, source.range.max));
+}
+
+}  // namespace
+
+struct Signature::Checks {
+  std::vector<Expected> inputs;
+  std::vector<Source> sources;  // By symbol.
+};
+
+absl::StatusOr<Signature> Signature::Of(const Graph& graph) {
+  std::vector<OriginRef> first_uses(graph.tensors.size());
+  for (const Statement& statement : graph.statements) {
+    statement.ForEachOperand([&](Tensor tensor) {
+      if (!first_uses[tensor.id]) first_uses[tensor.id] = statement.origin;
+    });
+  }
+  auto checks = std::make_shared<Checks>();
+  checks->sources.resize(graph.symbols.size());
+  const auto offer = [&](const Expr& expr, Source::Field field, int axis) {
+    const Atom* atom = expr.AsAtom();
+    if (atom == nullptr || atom->kind != Atom::kSymbol) return;
+    Source& source = checks->sources[atom->id];
+    const int input = static_cast<int>(checks->inputs.size());
+    if (field < source.field) source = {field, input, axis, atom->range};
+  };
+  const OriginRef nowhere = std::make_shared<Origin>();
+  for (const Input& input : graph.inputs) {
+    if (const auto* integer = std::get_if<Expr>(&input.value)) {
+      offer(*integer, Source::kInteger, 0);
+      checks->inputs.push_back({input.name, *integer, nowhere});
+      continue;
+    }
+    const Tensor tensor = std::get<Tensor>(input.value);
+    const TensorType& type = graph.type(tensor);
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      offer(type.shape()[axis], Source::kSize, axis);
+      offer(type.layout.strides[axis], Source::kStride, axis);
+    }
+    const OriginRef& use = first_uses[tensor.id];
+    checks->inputs.push_back({input.name, type, use ? use : nowhere});
+  }
+  for (size_t id = 0; id < checks->sources.size(); ++id) {
+    if (checks->sources[id].field != Source::kMissing) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "no input gives the value of s", id,
+        "; it must stand alone as a size, a stride or an integer input"));
+  }
+  Signature signature;
+  signature.checks_ = std::move(checks);
+  return signature;
+}
+
+int Signature::symbol_count() const {
+  return static_cast<int>(checks_->sources.size());
+}
+
+absl::Status Signature::Bind(absl::Span<const CallArgument> arguments,
+                             absl::Span<int64_t> symbols) const {
+  const std::vector<Expected>& inputs = checks_->inputs;
+  if (arguments.size() != inputs.size()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "got ", arguments.size(), " arguments; expected ", inputs.size()));
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!HasForm(arguments[i], inputs[i]))
+      return Misfit(arguments[i], inputs[i]);
+    const TensorRef& tensor = arguments[i].tensor;
+    const auto address = reinterpret_cast<uintptr_t>(tensor.data);
+    if (arguments[i].is_tensor &&
+        (address & (ByteSize(tensor.dtype) - 1)) != 0) {
+      return Misfit(arguments[i], inputs[i], " aligned to its element size");
+    }
+  }
+  for (size_t id = 0; id < symbols.size(); ++id) {
+    const Source& source = checks_->sources[id];
+    symbols[id] = ValueAt(source, arguments[source.input]);
+    if (symbols[id] < source.range.min || symbols[id] > source.range.max) {
+      return Misfit(
+          arguments[source.input], inputs[source.input],
+          absl::StrCat(" with s", id, " in ", source.range.ToString()));
+    }
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!HasSizes(arguments[i], inputs[i], symbols)) {
+      return Misfit(arguments[i], inputs[i], ListValues(symbols));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckRequirements(absl::Span<const Requirement> requirements,
+                               absl::Span<const int64_t> symbols) {
+  for (const Requirement& requirement : requirements) {
+    const std::optional<int64_t> lhs = requirement.lhs.Evaluate(symbols);
+    const std::optional<int64_t> rhs = requirement.rhs.Evaluate(symbols);
+    if (!lhs || !rhs)
+      return requirement.Failure(requirement.lhs, requirement.rhs);
+    if (requirement.relation == Requirement::kEqual ? *lhs != *rhs
+                                                    : *lhs > *rhs) {
+      return requirement.Failure(*lhs, *rhs);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<int64_t>> EvaluateAll(
+    absl::Span<const Expr> exprs, absl::Span<const int64_t> symbols) {
+  std::vector<int64_t> values;
+  values.reserve(exprs.size());
+  for (const Expr& expr : exprs) {
+    const std::optional<int64_t> value = expr.Evaluate(symbols);
+    if (!value) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the size ", expr.ToString(),
+                       " overflows or divides by zero", ListValues(symbols)));
+    }
+    values.push_back(*value);
+  }
+  return values;
+}
+
+}  // namespace sirocco
