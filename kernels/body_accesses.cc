@@ -32,6 +32,25 @@ void CollectSteps(const Kernel& kernel, NodeId id, std::vector<Expr>& steps) {
   steps.push_back(step.value_or(1));
 }
 
+Value LoadReversed(Value pointer, int lanes, const Access& access) {
+  CodeBuilder& code = *pointer.code;
+  const Value run = code.Load(code.Offset(pointer, 1 - lanes), lanes, access);
+  std::vector<int> picks(lanes);
+  for (int i = 0; i < lanes; ++i) picks[i] = lanes - 1 - i;
+  return code.Shuffle(run, run, picks);
+}
+
+// The two runs overlap by one element, so as to end at the last lane's.
+Value LoadEveryOther(Value pointer, int lanes, const Access& access) {
+  CodeBuilder& code = *pointer.code;
+  const Value low = code.Load(pointer, lanes, access);
+  const Value high = code.Load(code.Offset(pointer, lanes - 1), lanes, access);
+  std::vector<int> picks(lanes);
+  for (int i = 0; i < lanes; ++i)
+    picks[i] = 2 * i < lanes ? 2 * i : (2 * i) + 1;
+  return code.Shuffle(low, high, picks);
+}
+
 Value MaskOfPiece(Value mask, int first, int count) {
   return mask ? mask.code->Slice(mask, first, count) : mask;
 }
@@ -106,6 +125,31 @@ int BodyEmitter::PieceLanes(const Place& place) const {
   return std::min(lanes, point_.lanes & -point_.lanes);
 }
 
+// With no mask. Scalar addresses beat a gather, which would take its own apart.
+Value BodyEmitter::LoadStrided(const Place& place, const Access& access) {
+  CodeBuilder& code = frame_->code;
+  const Value first = FirstPointer(place);
+  const Expr stride = *place.address.Stride(point_.vector_axis);
+  if (!frame_->run_alignment) {
+    if (stride == -1) return LoadReversed(first, point_.lanes, access);
+    if (stride == 2) return LoadEveryOther(first, point_.lanes, access);
+  }
+  std::vector<Value> lanes(point_.lanes);
+  for (int i = 0; i < point_.lanes; ++i) {
+    lanes[i] = code.Load(code.Offset(first, Emit(stride * i)), 1, access);
+  }
+  return code.FromLanes(lanes);
+}
+
+void BodyEmitter::StoreStrided(const Place& place, Value run) {
+  CodeBuilder& code = frame_->code;
+  const Value first = FirstPointer(place);
+  const Expr stride = *place.address.Stride(point_.vector_axis);
+  for (int i = 0; i < point_.lanes; ++i) {
+    code.Write(code.Offset(first, Emit(stride * i)), code.Lane(run, i));
+  }
+}
+
 Value BodyEmitter::EmitLoad(const Node& node) {
   CodeBuilder& code = frame_->code;
   const Place place = {node.buffer, node.expr,
@@ -117,6 +161,9 @@ Value BodyEmitter::EmitLoad(const Node& node) {
                      {.mask = ScalarMask(), .invariant = invariant});
   }
   if (!IsContiguous(place)) {
+    if (!point_.mask && HasEvenStride(place)) {
+      return LoadStrided(place, {.invariant = invariant});
+    }
     return code.Load(LanePointers(place), point_.lanes,
                      {.mask = point_.mask, .invariant = invariant});
   }
@@ -150,7 +197,11 @@ void BodyEmitter::EmitStore(const Store& store) {
   }
   const Value run = code.Splat(value, point_.lanes);
   if (!IsContiguous(place)) {
-    code.Write(LanePointers(place), run, {.mask = mask});
+    if (!mask && HasEvenStride(place)) {
+      StoreStrided(place, run);
+    } else {
+      code.Write(LanePointers(place), run, {.mask = mask});
+    }
     return;
   }
   const Value pointer = FirstPointer(place);

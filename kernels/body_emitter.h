@@ -101,6 +101,8 @@ class BodyEmitter {
   // In body_accesses.cc.
   Value EmitLoad(const Node& node);
   void EmitStore(const Store& store);
+  Value LoadStrided(const Place& place, const Access& access);
+  void StoreStrided(const Place& place, Value run);
   Value FirstPointer(const Place& place);
   Value LanePointers(const Place& place);
   bool IsUniform(const Place& place);

@@ -116,15 +116,10 @@ Value Logarithm(Value x, double scale, Value correction = {}) {
   const Value exponent = code.Convert(
       code.Select(denormal, power - kMantissaBits, power), DType::kF32);
 
-  // Even and odd terms apart, which halves the chain of dependent operations.
-  const Value square = f * f;
-  const Value series = MulAdd(
-      Polynomial(square, {0.333333224, 0.20002225, 0.141762272, 0.129423112}),
-      f,
-      Polynomial(square, {-0.499999881, -0.250016093, -0.166085988,
-                          -0.132414043, -0.0767425373}));
-  Value tail =
-      correction ? MulAdd(square, series, correction) : square * series;
+  const Value series = Polynomial(
+      f, {-0.499999881, 0.333333224, -0.250016093, 0.20002225, -0.166085988,
+          0.141762272, -0.132414043, 0.129423112, -0.0767425373});
+  Value tail = correction ? MulAdd(f * f, series, correction) : f * f * series;
   const Parts per_f(scale, 24);
   const Parts per_exponent(scale * ln2, 15);
   if (scale != 1) tail = MulAdd(f, per_f.low, tail * scale);

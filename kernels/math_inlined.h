@@ -18,7 +18,7 @@ Value InlineLog10(const MathTarget& target, Value x);
 Value InlineLog1p(const MathTarget& target, Value x);
 Value InlineSin(const MathTarget& target, Value x);
 Value InlineCos(const MathTarget& target, Value x);
-// Within 2.5 ulp, and never past 1.
+// Within 2.75 ulp, and never past 1.
 Value InlineTanh(const MathTarget& target, Value x);
 Value InlineErf(const MathTarget& target, Value x);
 

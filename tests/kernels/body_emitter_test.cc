@@ -91,10 +91,16 @@ class BodyEmitterTest : public testing::Test {
     return {{code.parameter(5), code.parameter(6)}, 1, kLanes};
   }
 
-  void EmitMaskedRun(const KernelFrame& frame) {
+  // Only the tail has a mask.
+  void EmitRun(const KernelFrame& frame) {
     Point point = RunAt(frame.code);
-    point.mask = frame.code.Iota(kI64, kLanes) + point.axes[1] < kColumns;
-    BodyEmitter(frame, point).EmitStores(builder_.kernel().stores);
+    const auto emit = [&] {
+      BodyEmitter(frame, point).EmitStores(builder_.kernel().stores);
+    };
+    frame.code.If(point.axes[1] + kLanes <= kColumns, emit, [&] {
+      point.mask = frame.code.Iota(kI64, kLanes) + point.axes[1] < kColumns;
+      emit();
+    });
   }
 
   void Call(const JitCode& code, int64_t* data, int64_t symbol, int64_t row,
@@ -113,7 +119,7 @@ class BodyEmitterTest : public testing::Test {
             // These buffers are not really aligned.
             if (on_gpu)
               frame.run_alignment = [](int, const Expr&, int) { return 8; };
-            EmitMaskedRun(frame);
+            EmitRun(frame);
           });
       const auto code = CompileOrFail(std::move(module), {});
       ASSERT_NE(code, nullptr);
@@ -159,7 +165,7 @@ class BodyEmitterTest : public testing::Test {
 TEST_F(BodyEmitterTest, LoadsFromEveryKindOfAddress) {
   for (const Expr& address :
        {dense_ + 3, row_, Expr(7), (column_ * 3) + row_, column_ * symbol_,
-        Expr(40) - column_, row_ * column_,
+        Expr(40) - column_, column_ * 2, row_ * column_,
         FloorDiv(dense_, 4) + (Mod(column_, 3) * 20), Mod(column_ - 9, symbol_),
         FloorDiv(row_ - column_, 5) + 9,
         Min(column_, symbol_) + Max(row_, 1)}) {
@@ -169,6 +175,34 @@ TEST_F(BodyEmitterTest, LoadsFromEveryKindOfAddress) {
     ExpectDense([&](int64_t row, int64_t column) {
       return data_[address.Evaluate({kSymbol}, {row, column}).value()];
     });
+  }
+}
+
+TEST_F(BodyEmitterTest, StoresWithAStride) {
+  builder_.AddStore({.buffer = kResult,
+                     .address = (column_ * symbol_) + row_,
+                     .value = Load(kData, dense_)});
+  std::array<int64_t, kSize> expected = result_;
+  for (int i = 0; i < kRows * kColumns; ++i) {
+    expected[(i % kColumns * kSymbol) + (i / kColumns)] = data_[i];
+  }
+  RunThen([&] { EXPECT_EQ(result_, expected); });
+}
+
+TEST_F(BodyEmitterTest, AStridedRunReadsNothingPastItsEnds) {
+  const GuardedMemory memory;
+  auto* const page = reinterpret_cast<int64_t*>(memory.begin());
+  constexpr int kCount = GuardedMemory::kBytes / sizeof(int64_t);
+  std::iota(page, page + kCount, 0);
+  for (const Expr& address :
+       {Expr(kLanes - 1) - column_, ((column_ - kLanes) * 2) + kCount + 1}) {
+    Reset();
+    StoreDensely(Load(kData, address));
+    const auto code = CompileOrFail(
+        Function(false, kI64, [&](KernelFrame& frame) { EmitRun(frame); }), {});
+    ASSERT_NE(code, nullptr);
+    Call(*code, page, kSymbol, 0, 0);
+    EXPECT_EQ(result_[kLanes - 1], address.Evaluate({}, {0, kLanes - 1}));
   }
 }
 
