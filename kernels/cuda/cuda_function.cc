@@ -61,7 +61,7 @@ CudaFunctionBuilder::CudaFunctionBuilder(Module& module,
              .index_type = options.index_type} {
   LLVMSetFunctionCallConv(code_.function(), LLVMPTXKernelCallConv);
   code_.AddAttribute("nvvm.reqntid", absl::StrCat(options.threads));
-  if (options.resident_blocks > 1) {
+  if (options.resident_blocks > 0) {
     code_.AddAttribute("nvvm.minctasm", absl::StrCat(options.resident_blocks));
   }
   for (int i = 0; i < std::ssize(kernel.buffers); ++i) {
@@ -208,9 +208,20 @@ void CudaFunctionBuilder::AtomicAdd(Value pointer, Value value) {
       LLVMGetSyncScopeID(context, kScope.data(), kScope.size()));
 }
 
+Value CudaFunctionBuilder::Combine(ScalarOp op, Value a, Value b) {
+  if (a.dtype != DType::kF32 ||
+      (op != ScalarOp::kMin && op != ScalarOp::kMax)) {
+    return EmitScalarOp(frame_.math, op, {a, b});
+  }
+  // One instruction, against four that also order the zeros as eager does.
+  return code_.Intrinsic(op == ScalarOp::kMin ? "llvm.minimum" : "llvm.maximum",
+                         {code_.Splat(a, b.lanes), code_.Splat(b, a.lanes)},
+                         a.dtype);
+}
+
 Value CudaFunctionBuilder::ReduceInWarp(ScalarOp op, Value value, int group) {
   for (int distance = group / 2; distance > 0; distance /= 2) {
-    value = EmitScalarOp(frame_.math, op, {value, ShuffleXor(value, distance)});
+    value = Combine(op, value, ShuffleXor(value, distance));
   }
   return value;
 }

@@ -18,8 +18,9 @@ class CudaFunctionBuilder {
     int parameter_count = 0;
     DType index_type = DType::kI32;
     // "nvvm.minctasm": caps registers so that this many blocks fit on one
-    // multiprocessor.
-    int resident_blocks = 1;
+    // multiprocessor. With 0, ptxas guesses, and delays loads to save
+    // registers.
+    int resident_blocks = 0;
   };
   // The function has the parameters that CudaGrid describes, with pointers in
   // address space 1. Its frame starts by assuming element alignment only.
@@ -55,6 +56,8 @@ class CudaFunctionBuilder {
   // atomicrmw or a cmpxchg loop, on a scalar of any dtype.
   void AtomicAdd(Value pointer, Value value);
 
+  // One step of a reduction, where the sign of a zero extreme is free.
+  Value Combine(ScalarOp op, Value a, Value b);
   // Combines by kAdd, kMul, kMin or kMax over each aligned group of `group`
   // threads, a power of two up to the block's size. Every thread of the block
   // must call it, and gets its group's result.

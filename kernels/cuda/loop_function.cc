@@ -57,8 +57,13 @@ Value LoopFunction::Divide(Value dividend, const Expr& divisor) {
       DType::kI32);
 }
 
-Value LoopFunction::Combine(ScalarOp op, Value a, Value b) {
-  return EmitScalarOp(frame().math, op, {a, b});
+Value LoopFunction::CombineInTree(ScalarOp op, std::vector<Value> terms) {
+  for (size_t gap = 1; gap < terms.size(); gap *= 2) {
+    for (size_t i = 0; i + gap < terms.size(); i += 2 * gap) {
+      terms[i] = Combine(op, terms[i], terms[i + gap]);
+    }
+  }
+  return terms[0];
 }
 
 Value LoopFunction::Identity(const Node& node, int lanes) {

@@ -30,7 +30,8 @@ class LoopFunction : public CudaFunctionBuilder {
   const Kernel& kernel() { return frame().kernel; }
   Value Index(int64_t value) { return code().Int(value, frame().index_type); }
   Value True() { return code().Int(1, DType::kBool); }
-  Value Combine(ScalarOp op, Value a, Value b);
+  // A tree has shorter chains than a fold, and less rounding error.
+  Value CombineInTree(ScalarOp op, std::vector<Value> terms);
   Value Identity(const Node& node, int lanes = 1);
 
   // The positions of element `flat` of a row-major array.

@@ -6,7 +6,6 @@
 #include "absl/algorithm/container.h"
 #include "kernels/cuda/footprint.h"
 #include "kernels/cuda/reduction_shape.h"
-#include "kernels/cuda/tuning.h"
 
 namespace sirocco {
 namespace {
@@ -28,6 +27,7 @@ class ReductionEmitter {
 
   void EmitWhole() {
     if (shape_.held) HoldRow();
+    if (shape_.prefetched) Prefetch();
     for (const std::vector<NodeId>& nodes : passes_.reductions) {
       Publish(nodes, AcrossGroup(nodes, Accumulate(nodes)));
     }
@@ -114,17 +114,21 @@ class ReductionEmitter {
       held_starts_.push_back({code_.Select(inside, position, spare), inside});
     }
     held_ = EmittersAt(held_starts_, active_ & held_starts_[0].inside);
-    if (shape_.runs * shape_.lanes > CudaTuning::kPrefetchedElements) return;
-    const std::vector<int> depths = kernel_.ReductionDepths();
-    for (NodeId id = 0; id < std::ssize(kernel_.nodes); ++id) {
+  }
+
+  // ptxas would issue these loads only once the first pass has its data. A
+  // barrier keeps plain loads in order, and does not wait for them.
+  void Prefetch() {
+    function_.frame().invariant_loads = false;
+    for (const NodeId id : passes_.late_loads) {
       const Node& node = kernel_.nodes[id];
-      if (node.kind != Node::kLoad || depths[id] > 0) continue;
       if ((node.axes & kernel_.inner_axes()) == 0) {
         row_.Emit(id);
       } else {
         for (BodyEmitter& run : held_) run.Emit(id);
       }
     }
+    function_.Barrier();
   }
 
   // Computes once what `roots` need that is the same all along the row.
@@ -179,18 +183,15 @@ class ReductionEmitter {
     for (size_t i = 0; i < runs.size(); ++i) {
       Value term = runs[i].EmitVector(node.operands[0]);
       if (shape_.inner_lanes() > 1) {
-        term = EmitLaneReduce(function_.frame().math, node.op, term);
+        std::vector<Value> lanes(term.lanes);
+        for (int lane = 0; lane < term.lanes; ++lane)
+          lanes[lane] = code_.Lane(term, lane);
+        term = function_.CombineInTree(node.op, std::move(lanes));
       }
       terms.push_back(code_.Select(starts[i].inside, term,
                                    function_.Identity(node, term.lanes)));
     }
-    // A tree has shorter chains, and less rounding error.
-    for (size_t gap = 1; gap < terms.size(); gap *= 2) {
-      for (size_t i = 0; i + gap < terms.size(); i += 2 * gap) {
-        terms[i] = function_.Combine(node.op, terms[i], terms[i + gap]);
-      }
-    }
-    return terms[0];
+    return function_.CombineInTree(node.op, std::move(terms));
   }
 
   // This thread's part of each of `nodes`.

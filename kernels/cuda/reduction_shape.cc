@@ -71,6 +71,7 @@ int ResultRegisters(const Kernel& kernel) {
 
 std::string ReductionShape::Label() const {
   return absl::StrCat(split ? "split_" : "", held ? "held_" : "",
+                      prefetched ? "early_" : "",
                       by_columns ? "columns" : "rows", width, "_by", group, "x",
                       runs, "x", lanes);
 }
@@ -89,6 +90,13 @@ ReductionPasses::ReductionPasses(const Kernel& kernel) {
                        absl::c_any_of(outer_stores, [&](const Store& store) {
                          return kernel.buffers[store.buffer].loaded;
                        });
+  if (reductions.empty()) return;
+  const std::vector<bool> early = kernel.NodesNeededBy(reductions[0]);
+  for (NodeId id = 0; id < std::ssize(kernel.nodes); ++id) {
+    const Node& node = kernel.nodes[id];
+    if (!early[id] && node.kind == Node::kLoad && node.operands.empty())
+      late_loads.push_back(id);
+  }
 }
 
 ReductionShaper::ReductionShaper(const Kernel& kernel,
@@ -103,6 +111,7 @@ ReductionShaper::ReductionShaper(const Kernel& kernel,
   // One loop serves every length as well as registers would.
   may_hold_ = passes_ > 1 || kernel.InnerCount().constant().has_value();
   may_split_ = !passes.overwrites_operand;
+  has_late_loads_ = !passes.late_loads.empty();
   bytes_per_element_ = PeakBytesPerElement(kernel, passes);
 
   const int axis = (by_columns_ ? kernel.outer_rank : kernel.rank()) - 1;
@@ -153,6 +162,11 @@ bool ReductionShaper::Hold(ReductionShape& shape,
   held.runs = static_cast<int>(DivideRoundingUp(sizes.max_inner, per_run));
   held.held = true;
   if (!FitsRegisters(held)) return false;
+  held.prefetched =
+      has_late_loads_ &&
+      held.runs * lanes_ <= CudaTuning::kPrefetchedElements &&
+      DivideRoundingUp(sizes.outer, held.outer_lanes()) * held.group <=
+          multiprocessors_ * CudaTuning::kSaturatingThreads;
   shape = held;
   return true;
 }
@@ -163,6 +177,12 @@ ReductionShape ReductionShaper::Looped(ReductionShape shape,
   shape.runs =
       Clamp(DivideRoundingUp(inner, int64_t{shape.group} * shape.inner_lanes()),
             1, runs_);
+  if (shape.threads() == CudaTuning::kLargestBlock && shape.runs == runs_ &&
+      run_bytes_ * runs_ < CudaTuning::kBytesInFlight) {
+    // The block is alone on its multiprocessor.
+    shape.runs *= 2;
+    if (!FitsRegisters(shape)) shape.runs /= 2;
+  }
   while (shape.threads() > CudaTuning::kBlock && shape.group > 1 &&
          !FitsRegisters(shape)) {
     shape.group /= 2;

@@ -20,6 +20,8 @@ struct ReductionShape {
   int runs = 1;
   // Whether those runs cover the row, and stay in registers between passes.
   bool held = false;
+  // Whether a held row's later operands are loaded at the start too.
+  bool prefetched = false;
   // Whether blocks share a row. Each pass is then a grid of its own, which
   // leaves partial results in scratch for the later ones to combine.
   bool split = false;
@@ -40,6 +42,8 @@ struct ReductionPasses {
   std::vector<std::vector<NodeId>> reductions;  // By pass.
   std::vector<Store> inner_stores;              // One last pass, if any.
   std::vector<Store> outer_stores;
+  // Those that the first pass does not need, such as a norm's weight.
+  std::vector<NodeId> late_loads;
   // Whether an outer store replaces something that the last pass may load.
   bool overwrites_operand = false;
 
@@ -75,6 +79,7 @@ class ReductionShaper {
   int passes_ = 0;
   bool may_hold_ = false;
   bool may_split_ = false;
+  bool has_late_loads_ = false;
   int fixed_registers_ = 0;
   int bytes_per_element_ = 0;  // In registers, at the peak.
 };

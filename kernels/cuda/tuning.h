@@ -36,8 +36,8 @@ struct CudaTuning {
   // What a thread may keep of a row between passes.
   static constexpr int kHeldElements = 32;
   static constexpr int kHeldRuns = 16;
-  // With this little, even the last pass's operands are loaded at the start.
-  static constexpr int kPrefetchedElements = 8;
+  // Up to this, few rows load even their last pass's operands at the start.
+  static constexpr int kPrefetchedElements = 16;
   // Registers that a thread needs beside its data, and may use in all.
   static constexpr int kBaseRegisters = 20;
   static constexpr int kHeavyMathRegisters = 40;

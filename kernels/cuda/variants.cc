@@ -161,7 +161,8 @@ class VariantTable {
         LoopFunction function(module, name, *variant->kernel, machine,
                               {.threads = variant->threads,
                                .parameter_count = variant->parameter_count,
-                               .index_type = assumptions.index_type()},
+                               .index_type = assumptions.index_type(),
+                               .resident_blocks = 1},
                               variant->divisors);
         function.AssumeAlignment(assumptions);
         variant->emit(function, phase);
