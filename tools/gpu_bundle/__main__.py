@@ -53,7 +53,7 @@ def _cpp(options: Options, deadline: float) -> Outcome:
 def _sanitizer(tool: str, options: Options, deadline: float) -> Outcome:
     if options.device != "cuda":
         return Outcome(True, ["not run: it needs a GPU"])
-    sanitizer = shutil.which("compute-sanitizer")
+    sanitizer = shutil.which("compute-sanitizer", path=os.environ["PATH"] + ":/usr/local/cuda/bin")
     if sanitizer is None:
         return Outcome(False, ["compute-sanitizer is not on PATH"])
     # Tests provoke driver errors on purpose; only faults in kernels count here.
@@ -69,7 +69,7 @@ def _sanitizer(tool: str, options: Options, deadline: float) -> Outcome:
 
 
 def _pytest(options: Options, deadline: float) -> Outcome:
-    command = [sys.executable, "-m", "pytest", "--device", options.device, "-q", "--tb=short"]
+    command = [sys.executable, "-m", "pytest", f"--device={options.device}", "-q", "--tb=short"]
     command += ["-n", str(max(1, CORES // 2)), *shlex.split(options.pytest_args)]
     environment = {"OMP_NUM_THREADS": "2", "HF_HUB_OFFLINE": "1", "COLUMNS": "200"}
     status, output = run_logged(command, environment, options.out / "pytest.log", deadline)
@@ -121,10 +121,10 @@ def _options() -> Options:
 def _run_part(
     name: str, part: Callable[[Options, float], Outcome], options: Options, deadline: float
 ) -> Outcome:
-    print(f"==> {name} started", flush=True)
+    print(f"==> {name} started\n", end="", flush=True)  # One write: parts run in threads.
     start = time.monotonic()
     outcome = part(options, deadline)
-    print(f"==> {name} ended after {time.monotonic() - start:.0f} s", flush=True)
+    print(f"==> {name} ended after {time.monotonic() - start:.0f} s\n", end="", flush=True)
     return outcome
 
 
