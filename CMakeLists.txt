@@ -31,6 +31,9 @@ foreach(layer symbolic compiler kernels runtime)
 endforeach()
 file(GLOB c_api_sources CONFIGURE_DEPENDS runtime/c_api*.cc)
 list(REMOVE_ITEM runtime_sources ${c_api_sources})
+# cuDNN's frontend takes minutes to optimise, and gains nothing from it.
+set_source_files_properties(runtime/cuda/cudnn_graph.cc
+  PROPERTIES COMPILE_OPTIONS -Og)
 
 sirocco_add_library(sirocco_symbolic SOURCES ${symbolic_sources}
   LINK sirocco_common)

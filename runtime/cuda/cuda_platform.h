@@ -1,8 +1,10 @@
 // The seam between Sirocco and NVIDIA's libraries. Tests replace it.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/code_builder.h"
@@ -49,8 +51,13 @@ struct CudaPaths {
 // Opens nothing until it is used.
 std::shared_ptr<CudaPlatform> MakeSystemCudaPlatform(CudaPaths paths);
 
+// Is told why a call took a slower way: a library was missing or refused, or a
+// graph could not be recorded. It runs on any thread, with locks held.
+using CudaLog = std::function<void(const std::string& note)>;
+
 // Does not start CUDA: Device::target and Device::Code work with no driver.
 std::shared_ptr<Device> MakeCudaDevice(std::shared_ptr<CudaPlatform> platform,
-                                       CudaPaths paths, int index);
+                                       CudaPaths paths, int index,
+                                       CudaLog log = nullptr);
 
 }  // namespace sirocco

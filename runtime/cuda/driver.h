@@ -65,8 +65,6 @@
 namespace sirocco {
 
 struct CudaDriver {
-  static constexpr int kOldestVersion = 12030;
-
   // Finds the functions, and does not start CUDA.
   static absl::StatusOr<CudaDriver> Load(CudaPlatform& platform);
 
@@ -80,5 +78,9 @@ struct CudaDriver {
   SIROCCO_CUDA_DRIVER_FUNCTIONS(SIROCCO_DECLARE)
 #undef SIROCCO_DECLARE
 };
+
+inline CUdeviceptr DeviceAddress(const void* pointer) {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
 
 }  // namespace sirocco

@@ -1,0 +1,268 @@
+#include "runtime/cuda/command_list.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+#include <variant>
+
+#include "absl/container/inlined_vector.h"
+#include "symbolic/status.h"
+
+namespace sirocco {
+namespace {
+
+using Command = CudaCommandList::Command;
+
+constexpr int64_t kWorkspaceAlignment = 256;
+
+PerOperand<std::optional<CudaOperand>> OperandsOf(const CudaGemm& gemm) {
+  PerOperand<std::optional<CudaOperand>> operands;
+  operands[kGemmA] = gemm.a.memory;
+  operands[kGemmB] = gemm.b.memory;
+  operands[kGemmResult] = gemm.result.memory;
+  operands[kGemmBias] = gemm.bias;
+  if (gemm.addend) operands[kGemmAddend] = gemm.addend->memory;
+  return operands;
+}
+
+PerOperand<std::optional<CudaOperand>> OperandsOf(
+    const CudaAttention& attention) {
+  PerOperand<std::optional<CudaOperand>> operands;
+  operands[kAttentionQuery] = attention.query.memory;
+  operands[kAttentionKey] = attention.key.memory;
+  operands[kAttentionValue] = attention.value.memory;
+  operands[kAttentionResult] = attention.result.memory;
+  if (attention.bias) operands[kAttentionBias] = attention.bias->memory;
+  return operands;
+}
+
+// The address of each of a kernel's arguments, as the driver takes them.
+absl::InlinedVector<void*, 64> Arguments(const Command& command,
+                                         const CudaBindings& bindings) {
+  absl::InlinedVector<void*, 64> arguments;
+  for (int slot : command.buffer_slots) {
+    arguments.push_back(const_cast<void**>(&bindings.pointers[slot]));
+  }
+  arguments.push_back(const_cast<void**>(&bindings.scratch));
+  for (const int64_t& constant : command.constants) {
+    arguments.push_back(const_cast<int64_t*>(&constant));
+  }
+  return arguments;
+}
+
+absl::Status CallLibrary(const Command& command, const CudaBindings& bindings,
+                         CUstream stream) {
+  const auto find = [&](const CudaOperand& operand) {
+    void* base = operand.buffer == CudaOperand::kScratch
+                     ? bindings.scratch
+                     : bindings.pointers[operand.buffer];
+    return static_cast<char*>(base) + operand.byte_offset;
+  };
+  PerOperand<void*> operands = {};
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (command.operands[i]) operands[i] = find(*command.operands[i]);
+  }
+  return command.library->Run(
+      operands, find({.byte_offset = command.workspace_offset}), stream);
+}
+
+}  // namespace
+
+// Adds one launch's commands to a list.
+class CudaCommandList::Resolver {
+ public:
+  Resolver(const Services& services, const Launch& launch,
+           const std::vector<bool>& in_arena, absl::Span<void* const> pointers)
+      : services_(services),
+        launch_(launch),
+        kernel_(static_cast<const CudaLoadedKernel&>(*launch.kernel)),
+        in_arena_(in_arena),
+        pointers_(pointers) {}
+
+  absl::Status AddTo(CudaCommandList& list) {
+    list.needs_.push_back(launch_.kernel);
+    if (kernel_.has_checks()) {
+      auto tag = services_.faults->Register(launch_.describe_fault);
+      tag_ = *tag;
+      list.needs_.push_back(std::move(tag));
+    }
+    if (!Plan(/*use_libraries=*/true) && !Plan(/*use_libraries=*/false)) {
+      return absl::InternalError(kernel_.name() +
+                                 " has no plan that does without libraries");
+    }
+    list.scratch_bytes_ = std::max(list.scratch_bytes_, scratch_bytes_);
+    for (size_t i = 0; i < commands_.size(); ++i) {
+      if (const auto* grid = std::get_if<CudaGrid>(&plan_.commands[i])) {
+        if (std::ranges::min(grid->blocks) == 0) continue;
+        SIROCCO_ASSIGN_OR_RETURN(commands_[i], ResolveGrid(*grid));
+      }
+      list.commands_.push_back(std::move(commands_[i]));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  // Resolves only the library calls, so that a plan that one of them refuses
+  // costs no compile of a rare function.
+  bool Plan(bool use_libraries) {
+    CudaLaunchFacts facts = {.symbols = launch_.symbols,
+                             .use_libraries = use_libraries};
+    for (size_t i = 0; i < launch_.buffers.size(); ++i) {
+      if (IsMisaligned(pointers_[launch_.buffers[i]])) {
+        facts.misaligned |= uint64_t{1} << i;
+      }
+    }
+    plan_ = kernel_.schedule().plan(facts);
+    scratch_bytes_ = plan_.scratch_bytes;
+    commands_.assign(plan_.commands.size(), {});
+    for (size_t i = 0; i < commands_.size(); ++i) {
+      const auto* gemm = std::get_if<CudaGemm>(&plan_.commands[i]);
+      const auto* attention = std::get_if<CudaAttention>(&plan_.commands[i]);
+      if (gemm != nullptr && !ResolveCall(*gemm, commands_[i])) return false;
+      if (attention != nullptr && !ResolveCall(*attention, commands_[i])) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  template <typename Call>
+  bool ResolveCall(const Call& call, Command& command) {
+    command.operands = OperandsOf(call);
+    PerOperand<int> alignments;
+    alignments.fill(kFullAlignment);
+    for (size_t i = 0; i < alignments.size(); ++i) {
+      if (!command.operands[i]) continue;
+      CudaOperand& operand = *command.operands[i];
+      alignments[i] = AlignmentOf(operand.byte_offset);
+      if (operand.buffer == CudaOperand::kScratch) continue;
+      operand.buffer = launch_.buffers[operand.buffer];
+      if (!in_arena_[operand.buffer]) {
+        command.moving_slots.push_back(operand.buffer);
+      }
+      // Other calls may be misaligned by other amounts.
+      if (IsMisaligned(pointers_[operand.buffer])) {
+        alignments[i] = ByteSize(DTypeOf(call, i));
+      }
+    }
+    command.library = services_.libraries->Plan(call, alignments);
+    if (command.library == nullptr) return false;
+    if (const int64_t bytes = command.library->workspace_bytes(); bytes > 0) {
+      command.workspace_offset =
+          (plan_.scratch_bytes + kWorkspaceAlignment - 1) /
+          kWorkspaceAlignment * kWorkspaceAlignment;
+      scratch_bytes_ =
+          std::max(scratch_bytes_, command.workspace_offset + bytes);
+    }
+    return true;
+  }
+
+  static DType DTypeOf(const CudaGemm& gemm, size_t operand) {
+    return GemmOperandDType(gemm, static_cast<GemmOperand>(operand));
+  }
+  static DType DTypeOf(const CudaAttention& attention, size_t /*operand*/) {
+    return attention.dtype;
+  }
+
+  absl::StatusOr<Command> ResolveGrid(const CudaGrid& grid) const {
+    if (std::ranges::max(grid.blocks) > std::numeric_limits<int32_t>::max()) {
+      return absl::InternalError(kernel_.name() + " has too many blocks");
+    }
+    Command command;
+    SIROCCO_ASSIGN_OR_RETURN(command.function, kernel_.Function(grid.function));
+    std::ranges::copy(grid.blocks, command.blocks.begin());
+    command.threads = grid.threads;
+    command.buffer_slots = launch_.buffers;
+    for (int slot : launch_.buffers) {
+      if (!in_arena_[slot]) command.moving_slots.push_back(slot);
+    }
+    command.constants = {static_cast<int64_t>(services_.faults->record()),
+                         tag_};
+    for (const auto* values : {&launch_.symbols, &grid.parameters}) {
+      command.constants.insert(command.constants.end(), values->begin(),
+                               values->end());
+    }
+    return command;
+  }
+
+  const Services& services_;
+  const Launch& launch_;
+  const CudaLoadedKernel& kernel_;
+  const std::vector<bool>& in_arena_;
+  absl::Span<void* const> pointers_;
+  int64_t tag_ = 0;
+  CudaLaunchPlan plan_;
+  std::vector<Command> commands_;  // One for each of the plan's.
+  int64_t scratch_bytes_ = 0;      // The plan's, and its libraries' workspace.
+};
+
+absl::StatusOr<std::shared_ptr<const CudaCommandList>> CudaCommandList::Resolve(
+    const Services& services, absl::Span<const Launch> launches,
+    const std::vector<bool>& in_arena, absl::Span<void* const> pointers) {
+  const CudaContext::RelaxedScope scope(*services.context);
+  std::shared_ptr<CudaCommandList> list(new CudaCommandList);
+  list->context_ = services.context;
+  for (const Launch& launch : launches) {
+    SIROCCO_RETURN_IF_ERROR(
+        Resolver(services, launch, in_arena, pointers).AddTo(*list));
+  }
+  return list;
+}
+
+absl::Status CudaCommandList::Queue(int begin, int end,
+                                    const CudaBindings& bindings,
+                                    CUstream stream) const {
+  for (int index = begin; index < end; ++index) {
+    SIROCCO_RETURN_IF_ERROR(QueueOne(index, begin, bindings, stream));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CudaCommandList::QueueOne(int index, int begin,
+                                       const CudaBindings& bindings,
+                                       CUstream stream) const {
+  const Command& command = commands_[index];
+  if (command.library != nullptr) return CallLibrary(command, bindings, stream);
+
+  CUlaunchConfig config = {.gridDimX = command.blocks[0],
+                           .gridDimY = command.blocks[1],
+                           .gridDimZ = command.blocks[2],
+                           .blockDimX = command.threads,
+                           .blockDimY = 1,
+                           .blockDimZ = 1,
+                           .hStream = stream};
+  CUlaunchAttribute overlap = {
+      .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  // Under capture this becomes a programmatic edge.
+  if (context_->machine().dependent_launch && index > begin &&
+      commands_[index - 1].library == nullptr) {
+    overlap.value.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &overlap;
+    config.numAttrs = 1;
+  }
+  const CudaDriver& driver = context_->driver();
+  return driver.Check(
+      driver.cuLaunchKernelEx(&config, command.function,
+                              Arguments(command, bindings).data(), nullptr),
+      "launch a kernel");
+}
+
+absl::Status CudaCommandList::Patch(int index, const CudaBindings& bindings,
+                                    CUgraphExec graph, CUgraphNode node) const {
+  const Command& command = commands_[index];
+  auto arguments = Arguments(command, bindings);
+  const CUDA_KERNEL_NODE_PARAMS parameters = {.func = command.function,
+                                              .gridDimX = command.blocks[0],
+                                              .gridDimY = command.blocks[1],
+                                              .gridDimZ = command.blocks[2],
+                                              .blockDimX = command.threads,
+                                              .blockDimY = 1,
+                                              .blockDimZ = 1,
+                                              .kernelParams = arguments.data()};
+  const CudaDriver& driver = context_->driver();
+  return driver.Check(
+      driver.cuGraphExecKernelNodeSetParams(graph, node, &parameters),
+      "update a graph");
+}
+
+}  // namespace sirocco

@@ -1,0 +1,89 @@
+// A segment's launches, resolved to calls of the driver and the libraries.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/cuda/context.h"
+#include "runtime/cuda/fault_log.h"
+#include "runtime/cuda/libraries.h"
+#include "runtime/cuda/loaded_kernel.h"
+#include "runtime/device.h"
+
+namespace sirocco {
+
+// Where a call's memory lies. A slot is a position in `pointers`.
+struct CudaBindings {
+  absl::Span<void* const> pointers;
+  void* scratch = nullptr;
+};
+
+inline bool IsMisaligned(const void* pointer) {
+  return DeviceAddress(pointer) % kFullAlignment != 0;
+}
+
+// Serves every call whose pointers are misaligned in the same slots. Many
+// threads may run it at once, with the context current.
+class CudaCommandList {
+ public:
+  struct Services {
+    std::shared_ptr<CudaContext> context;
+    std::shared_ptr<CudaFaultLog> faults;
+    std::shared_ptr<CudaLibraries> libraries;
+  };
+
+  struct Command {
+    // The slots that it uses and that may differ between calls.
+    std::vector<int> moving_slots;
+
+    // A kernel of ours.
+    CUfunction function = nullptr;
+    std::array<unsigned, 3> blocks = {};
+    unsigned threads = 0;
+    std::vector<int> buffer_slots;
+    std::vector<int64_t> constants;  // The parameters after the scratch.
+
+    // Or a library's call. Its operands' `buffer` is a slot, or kScratch.
+    std::shared_ptr<CudaLibraryPlan> library;
+    PerOperand<std::optional<CudaOperand>> operands;
+    int64_t workspace_offset = 0;  // In the scratch.
+  };
+
+  static absl::StatusOr<std::shared_ptr<const CudaCommandList>> Resolve(
+      const Services& services, absl::Span<const Launch> launches,
+      const std::vector<bool>& in_arena, absl::Span<void* const> pointers);
+
+  CudaContext& context() const { return *context_; }
+  const std::vector<Command>& commands() const { return commands_; }
+  int size() const { return static_cast<int>(commands_.size()); }
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+  // False the first time that it is asked.
+  bool HasRunBefore() const {
+    return has_run_.load(std::memory_order_relaxed) || has_run_.exchange(true);
+  }
+
+  // Queues commands `begin` to `end`, one by one.
+  absl::Status Queue(int begin, int end, const CudaBindings& bindings,
+                     CUstream stream) const;
+  // Queues one, where command `begin` was the first in a row on the stream.
+  absl::Status QueueOne(int index, int begin, const CudaBindings& bindings,
+                        CUstream stream) const;
+  // Gives new bindings to a graph's node that runs kernel `index`.
+  absl::Status Patch(int index, const CudaBindings& bindings, CUgraphExec graph,
+                     CUgraphNode node) const;
+
+ private:
+  class Resolver;
+  CudaCommandList() = default;
+
+  std::shared_ptr<CudaContext> context_;
+  std::vector<Command> commands_;
+  int64_t scratch_bytes_ = 0;
+  std::vector<std::shared_ptr<const void>> needs_;  // Kernels and fault tags.
+  mutable std::atomic<bool> has_run_ = false;
+};
+
+}  // namespace sirocco

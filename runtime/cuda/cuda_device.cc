@@ -1,0 +1,100 @@
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "runtime/cuda/call.h"
+#include "runtime/cuda/cuda_platform.h"
+#include "runtime/cuda/loaded_kernel.h"
+#include "runtime/cuda/segment.h"
+#include "symbolic/status.h"
+
+namespace sirocco {
+namespace {
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(std::shared_ptr<CudaPlatform> platform, CudaPaths paths, int index,
+             CudaLog log)
+      : platform_(std::move(platform)),
+        ptx_maker_(MakeSystemCudaPlatform(std::move(paths))),
+        index_(index),
+        log_(std::move(log)) {}
+
+  // Fusion is the same for every GPU, so a plan can be made with none.
+  const Target& target() const override { return target_; }
+
+  absl::StatusOr<std::shared_ptr<const DeviceKernel>> Compile(
+      const Kernel& kernel, const std::string& name) override {
+    SIROCCO_ASSIGN_OR_RETURN(const CudaSession* session, Start());
+    return CudaLoadedKernel::Compile(session->services().context, kernel, name);
+  }
+
+  absl::StatusOr<std::string> Code(const Kernel& kernel,
+                                   const std::string& name) override {
+    const CudaMachine machine =
+        started_ ? session_->context().machine() : CudaMachine();
+    return CudaCode(*ptx_maker_, machine, kernel, name);
+  }
+
+  absl::StatusOr<std::unique_ptr<Segment>> Prepare(
+      std::vector<Launch> launches,
+      const std::vector<bool>& in_arena) override {
+    return std::make_unique<CudaSegment>(std::move(launches), in_arena);
+  }
+
+  absl::StatusOr<std::unique_ptr<DeviceCall>> Begin(
+      Host& host, int64_t arena_bytes) override {
+    SIROCCO_ASSIGN_OR_RETURN(CudaSession * session, Start());
+    return BeginCudaCall(*session, host, arena_bytes);
+  }
+
+  void Trim() override {
+    if (started_ && !session_->context().forked())
+      session_->workspaces().Trim();
+  }
+
+ private:
+  absl::StatusOr<CudaSession*> Start() {
+    if (!started_) {
+      const std::lock_guard lock(mutex_);
+      if (!started_) SIROCCO_RETURN_IF_ERROR(MakeSession());
+    }
+    SIROCCO_RETURN_IF_ERROR(session_->context().CheckNotForked());
+    return session_.get();
+  }
+
+  absl::Status MakeSession() {
+    CudaCommandList::Services services;
+    SIROCCO_ASSIGN_OR_RETURN(services.context,
+                             CudaContext::Start(platform_, index_, log_));
+    SIROCCO_ASSIGN_OR_RETURN(services.faults,
+                             CudaFaultLog::Create(services.context));
+    services.libraries = std::make_shared<CudaLibraries>(services.context);
+    session_ = std::make_unique<CudaSession>(std::move(services));
+    started_ = true;
+    return absl::OkStatus();
+  }
+
+  std::shared_ptr<CudaPlatform> platform_;
+  std::shared_ptr<CudaPlatform> ptx_maker_;  // Its images are PTX.
+  int index_;
+  CudaLog log_;
+  CudaTarget target_{CudaMachine()};
+
+  std::mutex mutex_;
+  // Set once, and then read with no lock.
+  std::atomic<bool> started_ = false;
+  std::unique_ptr<CudaSession> session_;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> MakeCudaDevice(std::shared_ptr<CudaPlatform> platform,
+                                       CudaPaths paths, int index,
+                                       CudaLog log) {
+  return std::make_shared<CudaDevice>(std::move(platform), std::move(paths),
+                                      index, std::move(log));
+}
+
+}  // namespace sirocco

@@ -1,0 +1,111 @@
+#include "runtime/cuda/libraries.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "symbolic/status.h"
+
+namespace sirocco {
+namespace {
+
+class AttentionPlan final : public CudaLibraryPlan {
+ public:
+  AttentionPlan(std::shared_ptr<CudaContext> context,
+                std::shared_ptr<CudaPlatform::AttentionPlan> plan)
+      : context_(std::move(context)), plan_(std::move(plan)) {}
+
+  // The plan owns the code of kernels that may still be queued.
+  ~AttentionPlan() override {
+    context_->Retire([plan = std::move(plan_)]() mutable { plan.reset(); });
+  }
+
+  int64_t workspace_bytes() const override { return plan_->workspace_bytes(); }
+
+  absl::Status Run(const PerOperand<void*>& operands, void* workspace,
+                   CUstream stream) override {
+    return plan_->Run({.query = operands[kAttentionQuery],
+                       .key = operands[kAttentionKey],
+                       .value = operands[kAttentionValue],
+                       .bias = operands[kAttentionBias],
+                       .result = operands[kAttentionResult],
+                       .workspace = workspace},
+                      stream);
+  }
+
+ private:
+  std::shared_ptr<CudaContext> context_;
+  std::shared_ptr<CudaPlatform::AttentionPlan> plan_;
+};
+
+template <typename... Numbers>
+void Append(std::vector<int64_t>& key, Numbers... numbers) {
+  key.insert(key.end(), {static_cast<int64_t>(numbers)...});
+}
+
+// A key holds all that a plan depends on, and so nothing of where operands lie.
+std::vector<int64_t> KeyOf(const CudaGemm& gemm,
+                           const PerOperand<int>& alignments) {
+  std::vector<int64_t> key(alignments.begin(), alignments.end());
+  Append(key, gemm.dtype, gemm.result_dtype, gemm.batch, gemm.m, gemm.n, gemm.k,
+         gemm.bias.has_value(), gemm.addend.has_value(), gemm.activation,
+         gemm.tf32, gemm.reduced_precision);
+  for (const CudaGemm::Matrix& matrix :
+       {gemm.a, gemm.b, gemm.result, gemm.addend.value_or(gemm.result)}) {
+    Append(key, matrix.batch_stride, matrix.row_stride, matrix.column_stride);
+  }
+  return key;
+}
+
+std::vector<int64_t> KeyOf(const CudaAttention& attention,
+                           const PerOperand<int>& alignments) {
+  std::vector<int64_t> key(alignments.begin(), alignments.end());
+  Append(key, attention.dtype, attention.causal, attention.bias.has_value(),
+         std::bit_cast<int64_t>(attention.scale));
+  for (const CudaAttention::Array& array :
+       {attention.query, attention.key, attention.value, attention.result,
+        attention.bias.value_or(attention.result)}) {
+    for (size_t i = 0; i < array.shape.size(); ++i) {
+      Append(key, array.shape[i], array.strides[i]);
+    }
+  }
+  return key;
+}
+
+}  // namespace
+
+std::shared_ptr<CudaLibraryPlan> CudaLibraries::Plan(
+    const CudaGemm& gemm, const PerOperand<int>& alignments) {
+  return FindOrMake(gemms_, KeyOf(gemm, alignments), [&]() -> PlanOr {
+    if (cublas_ == nullptr) {
+      SIROCCO_ASSIGN_OR_RETURN(cublas_, OpenCublasLt(context_));
+    }
+    return PlanGemm(cublas_, gemm, alignments);
+  });
+}
+
+std::shared_ptr<CudaLibraryPlan> CudaLibraries::Plan(
+    const CudaAttention& attention, const PerOperand<int>& alignments) {
+  return FindOrMake(attentions_, KeyOf(attention, alignments), [&]() -> PlanOr {
+    if (std::ranges::min(alignments) < kFullAlignment) {
+      return absl::UnimplementedError("cuDNN needs 16-byte alignment");
+    }
+    SIROCCO_ASSIGN_OR_RETURN(auto plan, context_->platform()->PlanAttention(
+                                            attention, context_->index()));
+    return std::make_shared<AttentionPlan>(context_, std::move(plan));
+  });
+}
+
+std::shared_ptr<CudaLibraryPlan> CudaLibraries::FindOrMake(
+    Cache& cache, const std::vector<int64_t>& key,
+    absl::FunctionRef<PlanOr()> make) {
+  const std::lock_guard lock(mutex_);
+  if (const auto* found = cache.Find(key)) return *found;
+  const PlanOr plan = make();
+  if (plan.ok()) return cache.Insert(key, *plan);
+  context_->Log("a generated kernel replaces a library call", plan.status());
+  // A lack of memory may pass, but a refusal stands.
+  if (!absl::IsResourceExhausted(plan.status())) cache.Insert(key, nullptr);
+  return nullptr;
+}
+
+}  // namespace sirocco

@@ -1,0 +1,38 @@
+// A GPU's Segment.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "runtime/cuda/command_list.h"
+#include "runtime/cuda/lru_map.h"
+#include "runtime/device.h"
+
+namespace sirocco {
+
+class CudaSegment final : public Segment {
+ public:
+  CudaSegment(std::vector<Launch> launches, std::vector<bool> in_arena);
+
+  // The commands for pointers that are aligned as these are.
+  absl::StatusOr<std::shared_ptr<const CudaCommandList>> CommandsFor(
+      const CudaCommandList::Services& services,
+      absl::Span<void* const> pointers) const;
+
+ private:
+  using SharedList = std::shared_ptr<const CudaCommandList>;
+
+  std::vector<Launch> launches_;
+  std::vector<bool> in_arena_;
+  std::vector<int> slots_;  // Those that a launch uses.
+
+  mutable std::mutex mutex_;
+  // Set once, and then read with no lock.
+  mutable std::atomic<bool> has_aligned_ = false;
+  mutable SharedList aligned_;
+  mutable LruMap<std::vector<int>, SharedList> by_misaligned_slots_{16};
+};
+
+}  // namespace sirocco
