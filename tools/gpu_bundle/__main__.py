@@ -71,7 +71,7 @@ def _sanitizer(tool: str, options: Options, deadline: float) -> Outcome:
 def _pytest(options: Options, deadline: float) -> Outcome:
     command = [sys.executable, "-m", "pytest", f"--device={options.device}", "-q", "--tb=short"]
     command += ["-n", str(max(1, CORES // 2)), *shlex.split(options.pytest_args)]
-    environment = {"OMP_NUM_THREADS": "2", "HF_HUB_OFFLINE": "1", "COLUMNS": "200"}
+    environment = {"OMP_NUM_THREADS": "2", "COLUMNS": "200"}
     status, output = run_logged(command, environment, options.out / "pytest.log", deadline)
     lines = output.strip().splitlines()
     failures = [line for line in lines if line.startswith(("FAILED", "ERROR"))]
