@@ -52,11 +52,9 @@ std::string Describe(const Node& node) {
 }
 
 std::string Heading(const Kernel& kernel) {
-  constexpr std::array kKinds = {"loops", "scan", "scatter", "matmul",
-                                 "attention"};
   const auto extents = absl::MakeConstSpan(kernel.extents);
   std::string text = absl::StrCat(
-      kKinds[kernel.kind], " outer", ToString(extents.first(kernel.outer_rank)),
+      kernel.KindName(), " outer", ToString(extents.first(kernel.outer_rank)),
       " inner", ToString(extents.subspan(kernel.outer_rank)),
       kernel.tf32 ? " tf32" : "",
       kernel.reduced_precision ? " reduced_precision" : "",
@@ -69,6 +67,12 @@ std::string Heading(const Kernel& kernel) {
 }
 
 }  // namespace
+
+absl::string_view Kernel::KindName() const {
+  constexpr std::array kNames = {"pointwise", "scan", "scatter", "matmul",
+                                 "attention"};
+  return kind == kLoops && inner_rank() > 0 ? "reduction" : kNames[kind];
+}
 
 Expr Kernel::OuterCount() const {
   return Product(absl::MakeConstSpan(extents).first(outer_rank));

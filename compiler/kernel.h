@@ -135,6 +135,8 @@ struct Kernel {
   uint64_t inner_axes() const {
     return ((uint64_t{1} << rank()) - 1) & ~outer_axes();
   }
+  bool IsPointwise() const { return kind == kLoops && inner_rank() == 0; }
+  absl::string_view KindName() const;
   Expr OuterCount() const;
   Expr InnerCount() const;
 

@@ -243,6 +243,29 @@ void KernelBuilder::AddStore(Store store) {
   kernel_.stores.push_back(std::move(store));
 }
 
+std::vector<Store> KernelBuilder::Import(const Kernel& other,
+                                         const Rewriting& rewriting) {
+  const auto rewrite = [&](const Expr& expr) {
+    return rewriting.expr ? rewriting.expr(expr) : expr;
+  };
+  std::vector<NodeId> imported;
+  imported.reserve(other.nodes.size());
+  for (Node node : other.nodes) {
+    for (NodeId& operand : node.operands) operand = imported[operand];
+    node.expr = rewrite(node.expr);
+    const NodeId given = rewriting.node ? rewriting.node(node) : kNoNode;
+    imported.push_back(given != kNoNode ? given : Add(std::move(node)));
+  }
+  std::vector<Store> stores = other.stores;
+  for (Store& store : stores) {
+    store.address = rewrite(store.address);
+    for (NodeId* id : {&store.value, &store.offset, &store.mask}) {
+      if (*id != kNoNode) *id = imported[*id];
+    }
+  }
+  return stores;
+}
+
 Kernel KernelBuilder::Finish() && {
   std::vector<NodeId*> roots;
   for (Store& store : kernel_.stores) {

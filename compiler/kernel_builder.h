@@ -1,6 +1,7 @@
 // Builds kernel bodies, sharing equal nodes and folding the obvious ones.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -37,6 +38,16 @@ class KernelBuilder {
   NodeId Add(Node node);
 
   void AddStore(Store store);
+
+  // How Import rewrites another kernel's body.
+  struct Rewriting {
+    std::function<Expr(const Expr&)> expr;
+    // May give a node to use in place of a load, or change the node. It sees
+    // each node after `expr`, with this builder's operands.
+    std::function<NodeId(Node& node)> node;
+  };
+  // Adds the nodes of `other`, and gives its stores rewritten to match.
+  std::vector<Store> Import(const Kernel& other, const Rewriting& rewriting);
 
   // Drops the nodes that no store needs.
   Kernel Finish() &&;

@@ -1,0 +1,106 @@
+#include "compiler/fusion_support.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+
+namespace sirocco {
+namespace {
+
+std::vector<int> Aliases(const Plan& plan, std::vector<int> buffers) {
+  for (int& buffer : buffers) buffer = plan.buffers[buffer].alias;
+  std::sort(buffers.begin(), buffers.end());
+  return buffers;
+}
+
+bool Intersect(const std::vector<int>& a, const std::vector<int>& b) {
+  return std::ranges::any_of(a, [&](int item) {
+    return std::binary_search(b.begin(), b.end(), item);
+  });
+}
+
+}  // namespace
+
+Footprint::Footprint(const Plan& plan, const Step& step)
+    : reads(Aliases(plan, step.Reads())),
+      writes(Aliases(plan, step.Writes())),
+      may_fail(step.kind == Step::kHostCall ||
+               step.kernel.Find(Node::kCheck) != kNoNode),
+      writes_input(std::ranges::any_of(writes, [&](int buffer) {
+        return plan.buffers[buffer].home == Buffer::kInput;
+      })) {}
+
+bool Footprint::ReadsFrom(const Footprint& other) const {
+  return Intersect(other.writes, reads);
+}
+
+bool Footprint::MustStayInOrderWith(const Footprint& other) const {
+  return ReadsFrom(other) || other.ReadsFrom(*this) ||
+         Intersect(writes, other.writes) || (may_fail && other.writes_input) ||
+         (writes_input && other.may_fail);
+}
+
+std::optional<Layout> LayoutOfAddress(const Kernel& kernel,
+                                      const Expr& address) {
+  Layout layout{.offset = address};
+  for (int axis = 0; axis < kernel.rank(); ++axis) {
+    const std::optional<Expr> stride = address.Stride(axis);
+    if (!stride) return std::nullopt;
+    layout.shape.push_back(address.UsesAxis(axis) ? kernel.extents[axis] : 1);
+    layout.strides.push_back(*stride);
+    layout.offset = layout.offset - *stride * kernel.Axis(axis);
+  }
+  return layout;
+}
+
+std::optional<Layout> LayoutIfWhole(const Plan& plan, const Kernel& kernel,
+                                    int buffer, const Expr& address) {
+  std::optional<Layout> layout = LayoutOfAddress(kernel, address);
+  if (!layout || layout->offset != 0 || layout->IsEmpty() ||
+      layout->ElementCount() != plan.buffers[buffer].size() ||
+      !layout->IsDense()) {
+    return std::nullopt;
+  }
+  return layout;
+}
+
+KernelBuilder::Rewriting WithAxes(std::vector<Expr> values) {
+  return {.expr = [values = std::move(values)](const Expr& expr) {
+    return expr.SubstituteAxes(values);
+  }};
+}
+
+Kernel Rebuild(KernelBuilder builder, const Kernel& kernel,
+               const KernelBuilder::Rewriting& rewriting) {
+  for (Store& store : builder.Import(kernel, rewriting)) {
+    builder.AddStore(std::move(store));
+  }
+  return std::move(builder).Finish();
+}
+
+bool IsViable(const Plan& plan, const Kernel& kernel) {
+  // Code generation grows faster than the body, and registers run out.
+  constexpr size_t kMaxNodes = 320;
+  constexpr size_t kMaxBuffers = 32;
+  if (kernel.nodes.size() > kMaxNodes) return false;
+  absl::flat_hash_set<int> buffers;
+  for (const Node& node : kernel.nodes) {
+    if (node.kind == Node::kLoad) buffers.insert(node.buffer);
+  }
+  for (const Store& store : kernel.stores) buffers.insert(store.buffer);
+  return buffers.size() <= kMaxBuffers && FindFlaw(plan, kernel).empty();
+}
+
+void PrependOrigins(const Step& earlier, Step& step) {
+  // A long chain of copies would otherwise make the lists quadratic.
+  constexpr size_t kMaxOrigins = 64;
+  std::vector<OriginRef> origins = earlier.origins;
+  for (OriginRef& origin : step.origins) {
+    if (std::ranges::find(origins, origin) != origins.end()) continue;
+    if (origins.size() == kMaxOrigins) origins.pop_back();
+    origins.push_back(std::move(origin));
+  }
+  step.origins = std::move(origins);
+}
+
+}  // namespace sirocco

@@ -1,0 +1,47 @@
+// What the passes that move work between steps share.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "compiler/kernel_builder.h"
+#include "compiler/plan.h"
+
+namespace sirocco {
+
+// What a step touches, which decides what it may be moved past.
+struct Footprint {
+  std::vector<int> reads;  // Aliases, in order.
+  std::vector<int> writes;
+  // An error must leave the caller's tensors as eager leaves them, so these two
+  // kinds of step keep their order.
+  bool may_fail = false;
+  bool writes_input = false;
+
+  Footprint() = default;
+  Footprint(const Plan& plan, const Step& step);
+  bool ReadsFrom(const Footprint& other) const;
+  bool MustStayInOrderWith(const Footprint& other) const;
+};
+
+// An address seen as a layout over the kernel's axes, in which those that it
+// does not use have size 1. Nothing if it has a // or % of an axis.
+std::optional<Layout> LayoutOfAddress(const Kernel& kernel,
+                                      const Expr& address);
+// That layout, if it covers all of the buffer, each element once.
+std::optional<Layout> LayoutIfWhole(const Plan& plan, const Kernel& kernel,
+                                    int buffer, const Expr& address);
+
+// Replaces axis i by `values[i]`.
+KernelBuilder::Rewriting WithAxes(std::vector<Expr> values);
+// Imports all of `kernel`, stores included, into `builder`, and finishes it.
+Kernel Rebuild(KernelBuilder builder, const Kernel& kernel,
+               const KernelBuilder::Rewriting& rewriting = {});
+
+// Whether a fused kernel is valid, and small enough to compile and launch.
+bool IsViable(const Plan& plan, const Kernel& kernel);
+
+// Puts the origins of `earlier` before those of `step`, each once.
+void PrependOrigins(const Step& earlier, Step& step);
+
+}  // namespace sirocco

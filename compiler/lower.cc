@@ -1,0 +1,493 @@
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "compiler/kernel_builder.h"
+#include "compiler/passes.h"
+#include "symbolic/ops.h"
+#include "symbolic/status.h"
+
+namespace sirocco {
+namespace {
+
+using Position = std::vector<Expr>;
+
+Position Axes(const KernelBuilder& kernel, int first, int count) {
+  Position axes;
+  for (int i = 0; i < count; ++i) axes.push_back(kernel.Axis(first + i));
+  return axes;
+}
+
+Position Joined(Position front, const Position& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+// A concatenation this small costs less as a choice inside its consumer than as
+// a launch per piece.
+constexpr int64_t kMaxSelectedElements = 1 << 14;
+constexpr size_t kMaxSelectedPieces = 4;
+
+class Lowering {
+ public:
+  explicit Lowering(const Graph& graph)
+      : graph_(graph), buffer_of_root_(graph.tensors.size(), -1) {}
+
+  absl::StatusOr<Plan> Run() && {
+    AddInputs();
+    for (const Statement& statement : graph_.statements) {
+      statement_ = &statement;
+      SIROCCO_RETURN_IF_ERROR(LowerStatement());
+    }
+    for (const Tensor output : graph_.outputs) {
+      plan_.outputs.push_back(ShownToHost(output));
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  void AddInputs() {
+    absl::flat_hash_map<int, int> alias_of_group;
+    for (size_t i = 0; i < graph_.inputs.size(); ++i) {
+      const Input& input = graph_.inputs[i];
+      const auto* tensor = std::get_if<Tensor>(&input.value);
+      if (tensor == nullptr) continue;
+      const int id = Define(*tensor, Buffer::kInput).buffer;
+      plan_.buffers[id].input = static_cast<int>(i);
+      if (input.overlap_group < 0) continue;
+      plan_.buffers[id].alias =
+          alias_of_group.try_emplace(input.overlap_group, id).first->second;
+    }
+  }
+
+  absl::Status LowerStatement() {
+    switch (statement_->op->kind) {
+      case OpKind::kView:
+        break;
+      case OpKind::kElementwise:
+        LowerElementwise();
+        break;
+      case OpKind::kCast:
+        Copy(ViewOf("x"), DefineResult());
+        break;
+      case OpKind::kFull:
+      case OpKind::kIota:
+        LowerCreation();
+        break;
+      case OpKind::kReduce:
+      case OpKind::kScan:
+        LowerRows();
+        break;
+      case OpKind::kConcat:
+        LowerConcat();
+        break;
+      case OpKind::kGather:
+        LowerGather();
+        break;
+      case OpKind::kScatter:
+        LowerScatter();
+        break;
+      case OpKind::kWrite:
+        LowerWrite();
+        break;
+      case OpKind::kMatmul:
+        LowerMatmul();
+        break;
+      case OpKind::kAttention:
+        LowerAttention();
+        break;
+      case OpKind::kTransfer:
+        LowerTransfer();
+        break;
+      case OpKind::kHostCall:
+        LowerHostCall();
+        break;
+      case OpKind::kComposite:
+        return absl::InternalError(
+            absl::StrCat(statement_->op->name, " was not decomposed"));
+    }
+    return absl::OkStatus();
+  }
+
+  View Define(Tensor root, Buffer::Home home = Buffer::kArena) {
+    buffer_of_root_[root.id] = plan_.AddBuffer(graph_.type(root), home);
+    return ViewOf(root);
+  }
+  View DefineResult() { return Define(statement_->results[0]); }
+  View ViewOf(Tensor tensor) const {
+    return {buffer_of_root_[graph_.root(tensor).id],
+            graph_.type(tensor).layout};
+  }
+  View ViewOf(absl::string_view parameter) const {
+    return ViewOf(statement_->Get<Tensor>(parameter));
+  }
+  View ShownToHost(Tensor tensor) {
+    View view = ViewOf(tensor);
+    Buffer::Home& home = plan_.buffers[view.buffer].home;
+    if (home == Buffer::kArena) home = Buffer::kHostAllocated;
+    return view;
+  }
+  TensorType TypeOf(const View& view) const {
+    const TensorType& type = plan_.buffers[view.buffer].type;
+    return {type.dtype, type.device, view.layout};
+  }
+
+  // The view broadcasts against the end of `position`.
+  NodeId Load(KernelBuilder& kernel, const View& view,
+              absl::Span<const Expr> position, NodeId offset = kNoNode) const {
+    const Layout wide = view.layout.BroadcastTo(view.layout.shape);
+    return kernel.Load(view.buffer, plan_.buffers[view.buffer].type.dtype,
+                       wide.Address(position.last(wide.shape.size())), offset);
+  }
+  static NodeId Widen(KernelBuilder& kernel, NodeId value) {
+    return kernel.Cast(value, ComputeType(kernel.node(value).dtype));
+  }
+  NodeId Operand(KernelBuilder& kernel, const Argument& operand,
+                 const Position& position) const {
+    if (const auto* tensor = operand.As<Tensor>()) {
+      return Load(kernel, ViewOf(*tensor), position);
+    }
+    const auto* size = operand.As<Expr>();
+    return size ? kernel.Index(*size) : kernel.Constant(NumberOf(operand));
+  }
+
+  // Ends a kernel by storing `store.value` at `position` in `target`.
+  void Finish(KernelBuilder& kernel, const View& target,
+              const Position& position, Store store) {
+    const TensorType& type = plan_.buffers[target.buffer].type;
+    store.buffer = target.buffer;
+    store.address = target.layout.Address(position);
+    store.value = kernel.Cast(store.value, type.dtype);
+    kernel.AddStore(std::move(store));
+    plan_.steps.push_back({.origins = {statement_->origin},
+                           .device = type.device,
+                           .kernel = std::move(kernel).Finish()});
+  }
+  void Map(const View& target,
+           absl::FunctionRef<NodeId(KernelBuilder&, const Position&)> body) {
+    KernelBuilder kernel(Kernel::kLoops, target.layout.shape);
+    const Position position = Axes(kernel, 0, target.layout.rank());
+    Finish(kernel, target, position, {.value = body(kernel, position)});
+  }
+  void Copy(const View& source, const View& target) {
+    Map(target, [&](KernelBuilder& kernel, const Position& position) {
+      return Load(kernel, source, position);
+    });
+  }
+  // `source`, or a copy of it if writing to `target` could change it. The
+  // inliner takes the copy out again where that is safe.
+  View ApartFrom(const View& target, const View& source) {
+    if (plan_.buffers[source.buffer].alias !=
+        plan_.buffers[target.buffer].alias) {
+      return source;
+    }
+    TensorType type = TypeOf(source);
+    type.layout = Layout::Dense(type.shape(), type.layout.StrideOrder());
+    View copy{plan_.AddBuffer(type), type.layout};
+    Copy(source, copy);
+    return copy;
+  }
+  int AddFault(absl::StatusCode code, absl::string_view problem,
+               const Expr& limit = 0) {
+    plan_.faults.push_back({code,
+                            absl::StrCat(statement_->op->name, ": ", problem),
+                            limit, statement_->origin});
+    return static_cast<int>(plan_.faults.size()) - 1;
+  }
+
+  void LowerElementwise() {
+    const Statement& statement = *statement_;
+    Map(DefineResult(), [&](KernelBuilder& kernel, const Position& position) {
+      std::vector<NodeId> operands;
+      for (int i = 0; i < std::ssize(statement.arguments); ++i) {
+        operands.push_back(
+            kernel.Cast(Operand(kernel, statement.arguments[i], position),
+                        OperandType(graph_, statement, i)));
+      }
+      if (FaultsOnZeroDivisor(graph_, statement)) {
+        NodeId& divisor = operands[1];
+        const NodeId zero =
+            kernel.Constant(Scalar::FromInt(0, kernel.node(divisor).dtype));
+        const NodeId ok = kernel.Check(
+            kernel.Compute(ScalarOp::kNe, {divisor, zero}), kernel.Index(0),
+            AddFault(absl::StatusCode::kInvalidArgument, kZeroDivisorProblem));
+        divisor = kernel.Compute(ScalarOp::kWhere, {ok, divisor, zero});
+      }
+      return kernel.Compute(statement.op->scalar_op, operands,
+                            statement.fast_math);
+    });
+  }
+
+  void LowerCreation() {
+    Map(DefineResult(), [&](KernelBuilder& kernel, const Position& position) {
+      return statement_->op->kind == OpKind::kIota
+                 ? kernel.Index(position[0])
+                 : Operand(kernel, (*statement_)["value"], position);
+    });
+  }
+
+  void LowerRows() {
+    const View x = ViewOf("x");
+    const bool is_scan = statement_->op->kind == OpKind::kScan;
+    const bool keeps_axes = is_scan || statement_->Get<bool>("keepdim");
+    std::vector<bool> is_inner(x.layout.rank());
+    for (const int axis : statement_->axes()) is_inner[axis] = true;
+    Shape extents[2];  // Outer and inner.
+    for (int axis = 0; axis < x.layout.rank(); ++axis) {
+      extents[is_inner[axis]].push_back(x.layout.shape[axis]);
+    }
+    if (Product(extents[1]) == 1) extents[1].clear();
+    KernelBuilder kernel(
+        is_scan && !extents[1].empty() ? Kernel::kScan : Kernel::kLoops,
+        extents[0], extents[1]);
+    int next[2] = {0, kernel.kernel().outer_rank};
+    Position read;
+    Position written;
+    for (int axis = 0; axis < x.layout.rank(); ++axis) {
+      const bool is_gone = is_inner[axis] && extents[1].empty();
+      read.push_back(is_gone ? 0 : kernel.Axis(next[is_inner[axis]]++));
+      if (!is_inner[axis] || is_scan) {
+        written.push_back(read.back());
+      } else if (keeps_axes) {
+        written.emplace_back(0);
+      }
+    }
+    Store store{.value = Widen(kernel, Load(kernel, x, read))};
+    if (!extents[1].empty()) {
+      const ScalarOp op = statement_->op->scalar_op;
+      store.per_inner_point = is_scan;
+      store.value = is_scan ? kernel.Scan(op, store.value)
+                            : kernel.Reduce(op, store.value);
+    }
+    Finish(kernel, DefineResult(), written, store);
+  }
+
+  void LowerConcat() {
+    const int axis = statement_->axis();
+    std::vector<View> pieces;
+    bool all_have_elements = true;
+    for (const Tensor tensor : statement_->GetList<Tensor>("tensors")) {
+      const Expr& length = graph_.type(tensor).shape()[axis];
+      if (length == 0) continue;
+      pieces.push_back(ViewOf(tensor));
+      all_have_elements &= ProvablyAtMost(1, length);
+    }
+    const View result = DefineResult();
+    if (all_have_elements && !pieces.empty() &&
+        pieces.size() <= kMaxSelectedPieces &&
+        result.layout.ElementCount().Hint() <= kMaxSelectedElements) {
+      Map(result, [&](KernelBuilder& kernel, const Position& position) {
+        return SelectPiece(kernel, pieces, position, axis);
+      });
+      return;
+    }
+    View part = result;
+    for (const View& piece : pieces) {
+      const Expr& length = piece.layout.shape[axis];
+      part.layout.shape[axis] = length;
+      Copy(piece, part);
+      part.layout.offset += length * part.layout.strides[axis];
+    }
+  }
+
+  NodeId SelectPiece(KernelBuilder& kernel, absl::Span<const View> pieces,
+                     Position position, int axis) const {
+    const Expr along = position[axis];
+    const Expr& length = pieces[0].layout.shape[axis];
+    position[axis] = Min(Max(along, 0), length - 1);
+    const NodeId here = Widen(kernel, Load(kernel, pieces[0], position));
+    if (pieces.size() == 1) return here;
+    position[axis] = along - length;
+    const NodeId is_here = kernel.Compute(
+        ScalarOp::kLt, {kernel.Index(along), kernel.Index(length)});
+    return kernel.Compute(
+        ScalarOp::kWhere,
+        {is_here, here,
+         SelectPiece(kernel, pieces.subspan(1), position, axis)});
+  }
+
+  // The element of x that a gather or scatter names: `position` plus `offset`.
+  // A bad index counts as 0, and makes `is_valid` false.
+  struct Element {
+    Position position;
+    NodeId offset;
+    NodeId is_valid;
+  };
+  Element FindElement(KernelBuilder& kernel, const Layout& x,
+                      const std::vector<View>& indices,
+                      absl::Span<const Expr> position) {
+    using enum ScalarOp;
+    const size_t whole = x.shape.size() - indices.size();
+    const NodeId zero = kernel.Index(0);
+    Element element{Position(indices.size()), zero,
+                    kernel.Constant(Scalar::FromBool(true))};
+    std::ranges::copy(position.last(whole),
+                      std::back_inserter(element.position));
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      const NodeId size = kernel.Index(x.shape[axis]);
+      const NodeId given = kernel.Cast(
+          Load(kernel, indices[axis], position.first(position.size() - whole)),
+          DType::kI64);
+      NodeId index = given;
+      if (statement_->Get<bool>("wrap")) {
+        index = kernel.Compute(kWhere,
+                               {kernel.Compute(kLt, {given, zero}),
+                                kernel.Compute(kAdd, {given, size}), given});
+      }
+      const NodeId ok = kernel.Check(
+          kernel.Compute(kAnd, {kernel.Compute(kGe, {index, zero}),
+                                kernel.Compute(kLt, {index, size})}),
+          given,
+          AddFault(absl::StatusCode::kOutOfRange,
+                   "index $0 is out of range for an axis of size $1",
+                   x.shape[axis]));
+      const NodeId step =
+          kernel.Compute(kMul, {kernel.Compute(kWhere, {ok, index, zero}),
+                                kernel.Index(x.strides[axis])});
+      element.offset = kernel.Compute(kAdd, {element.offset, step});
+      element.is_valid = kernel.Compute(kAnd, {element.is_valid, ok});
+    }
+    return element;
+  }
+
+  void LowerGather() {
+    const View x = ViewOf("x");
+    std::vector<View> indices;
+    for (const Tensor index : statement_->GetList<Tensor>("indices")) {
+      indices.push_back(ViewOf(index));
+    }
+    Map(DefineResult(), [&](KernelBuilder& kernel, const Position& position) {
+      const Element element = FindElement(kernel, x.layout, indices, position);
+      return Load(kernel, x, element.position, element.offset);
+    });
+  }
+
+  void LowerScatter() {
+    const View x = ViewOf("x");
+    const View values = ApartFrom(x, ViewOf("values"));
+    std::vector<View> indices;
+    for (const Tensor index : statement_->GetList<Tensor>("indices")) {
+      indices.push_back(ApartFrom(x, ViewOf(index)));
+    }
+    KernelBuilder kernel(Kernel::kScatter, IndexedShape(graph_, *statement_));
+    const Position position = Axes(kernel, 0, kernel.kernel().rank());
+    const Element element = FindElement(kernel, x.layout, indices, position);
+    Finish(kernel, x, element.position,
+           {.value = Load(kernel, values, position),
+            .offset = element.offset,
+            .mask = element.is_valid,
+            .accumulate = statement_->Get<bool>("accumulate")});
+  }
+
+  void LowerWrite() {
+    const Tensor x = statement_->Get<Tensor>("x");
+    const View source = ViewOf("source");
+    const View target = ViewOf(x);
+    const Buffer& buffer = plan_.buffers[target.buffer];
+    if (buffer.home != Buffer::kInput && target.layout.offset == 0 &&
+        target.layout.IsDense() && target.layout.End() == buffer.size()) {
+      Define(graph_.root(x));
+      Copy(source, ViewOf(x));
+      return;
+    }
+    Copy(ApartFrom(target, source), target);
+  }
+
+  void LowerMatmul() {
+    const View result = DefineResult();
+    const int rank = result.layout.rank();
+    KernelBuilder kernel(Kernel::kMatmul, result.layout.shape,
+                         {ViewOf("a").layout.shape.back()});
+    kernel.kernel().tf32 = statement_->Get<bool>("tf32");
+    kernel.kernel().reduced_precision =
+        statement_->Get<bool>("reduced_precision");
+    const Position batch = Axes(kernel, 0, rank - 2);
+    const Expr m = kernel.Axis(rank - 2);
+    const Expr n = kernel.Axis(rank - 1);
+    const Expr k = kernel.Axis(rank);
+    const NodeId a = Load(kernel, ViewOf("a"), Joined(batch, {m, k}));
+    const NodeId b = Load(kernel, ViewOf("b"), Joined(batch, {k, n}));
+    NodeId value = kernel.Dot(a, b);
+    const Position position = Joined(batch, {m, n});
+    if (const Argument& bias = (*statement_)["bias"]; !bias.is_none()) {
+      const NodeId addend = kernel.Cast(Operand(kernel, bias, position),
+                                        kernel.node(value).dtype);
+      value = kernel.Compute(ScalarOp::kAdd, {value, addend});
+    }
+    Finish(kernel, result, position, {.value = value});
+  }
+
+  void LowerAttention() {
+    const View result = DefineResult();
+    const View key = ViewOf("key");
+    const int rank = result.layout.rank();
+    KernelBuilder kernel(Kernel::kAttention, result.layout.shape,
+                         {key.layout.shape.end()[-2], key.layout.shape.back()});
+    kernel.kernel().scale = statement_->Get<double>("scale");
+    kernel.kernel().causal = statement_->Get<bool>("causal");
+    const Position batch = Axes(kernel, 0, rank - 2);
+    const Expr m = kernel.Axis(rank - 2);
+    const Expr n = kernel.Axis(rank - 1);
+    const Expr j = kernel.Axis(rank);
+    const Expr d = kernel.Axis(rank + 1);
+    std::vector<NodeId> operands = {
+        Load(kernel, ViewOf("query"), Joined(batch, {m, d})),
+        Load(kernel, key, Joined(batch, {j, d})),
+        Load(kernel, ViewOf("value"), Joined(batch, {j, n}))};
+    if (const Argument& bias = (*statement_)["bias"]; !bias.is_none()) {
+      operands.push_back(Operand(kernel, bias, Joined(batch, {m, j})));
+    }
+    Finish(kernel, result, Joined(batch, {m, n}),
+           {.value = kernel.Attend(operands)});
+  }
+
+  void LowerTransfer() {
+    View source = ViewOf("x");
+    const View result = DefineResult();
+    TensorType staged = TypeOf(source);
+    if (staged.device == TypeOf(result).device) return Copy(source, result);
+    if (source.layout != result.layout) {
+      staged.layout = result.layout;
+      const View copy{plan_.AddBuffer(staged), staged.layout};
+      Copy(source, copy);
+      source = copy;
+    }
+    plan_.steps.push_back({.kind = Step::kTransfer,
+                           .origins = {statement_->origin},
+                           .operands = {source},
+                           .results = {result.buffer}});
+  }
+
+  void LowerHostCall() {
+    Step step{.kind = Step::kHostCall,
+              .origins = {statement_->origin},
+              .host_id = statement_->Get<Expr>("id").offset(),
+              .host_name = statement_->Get<std::string>("name")};
+    for (const Argument& operand :
+         statement_->Get<Argument::List>("operands")) {
+      if (const auto* tensor = operand.As<Tensor>()) {
+        step.operands.emplace_back(ShownToHost(*tensor));
+      } else {
+        step.operands.emplace_back(*operand.As<Expr>());
+      }
+    }
+    for (const Tensor result : statement_->results) {
+      step.results.push_back(Define(result, Buffer::kHostResult).buffer);
+    }
+    plan_.steps.push_back(std::move(step));
+  }
+
+  const Graph& graph_;
+  const Statement* statement_ = nullptr;
+  std::vector<int> buffer_of_root_;  // Where each storage lives now.
+  Plan plan_;
+};
+
+}  // namespace
+
+absl::StatusOr<bool> Lower(Compilation& compilation) {
+  SIROCCO_ASSIGN_OR_RETURN(compilation.plan, Lowering(compilation.graph).Run());
+  return true;
+}
+
+}  // namespace sirocco

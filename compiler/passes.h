@@ -1,0 +1,43 @@
+// The passes from graph to plan. Each returns whether it changed anything.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "compiler/pass_manager.h"
+
+namespace sirocco {
+
+// Makes the plan: one step per primitive statement. Views become addresses, and
+// a write over all of a temporary becomes a new buffer.
+absl::StatusOr<bool> Lower(Compilation& compilation);
+
+// Drops stores that nothing reads, and then the steps that store nothing.
+absl::StatusOr<bool> RemoveDeadStores(Compilation& compilation);
+
+// Recomputes pointwise results where they are read, when that is cheaper than
+// keeping them. The first pass leaves matmul and attention alone, so that what
+// lies between two of them can first become an epilogue.
+absl::StatusOr<bool> InlineIntoLoops(Compilation& compilation);
+absl::StatusOr<bool> InlineIntoContractions(Compilation& compilation);
+
+// Turns "copy an input, change the copy, copy it back" into changing the input.
+absl::StatusOr<bool> RestoreInPlaceWrites(Compilation& compilation);
+
+// Splits, orders and merges each kernel's axes so that addresses are as plain
+// as they can be.
+absl::StatusOr<bool> NormalizeAxes(Compilation& compilation);
+
+// Joins a step with one that it reads from, where each point needs only what
+// the matching point produced. This makes epilogues and whole-row kernels.
+absl::StatusOr<bool> MergeSteps(Compilation& compilation);
+
+// Renumbers each kernel's buffers, symbols and faults from 0, so that kernels
+// of one structure are equal.
+absl::StatusOr<bool> BindKernels(Compilation& compilation);
+
+// Gives each temporary a slot in the arena.
+absl::StatusOr<bool> PlanMemory(Compilation& compilation);
+
+// All of them, in order, after the rewrites.
+PassManager DefaultPipeline();
+
+}  // namespace sirocco
