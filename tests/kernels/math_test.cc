@@ -21,7 +21,7 @@ using Row = std::vector<Scalar>;
 
 std::vector<Scalar> SpecialValues(DType dtype) {
   std::vector<Scalar> values = {Scalar::Lowest(dtype), Scalar::Highest(dtype)};
-  const auto add = [&](auto magnitudes, auto make) {
+  const auto add = [&](const auto& magnitudes, auto make) {
     for (const auto magnitude : magnitudes) {
       values.push_back(make(magnitude, dtype));
       values.push_back(make(-magnitude, dtype));

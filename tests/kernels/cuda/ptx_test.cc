@@ -57,11 +57,11 @@ bool Assembles(const std::string& ptx, int sm) {
   const std::string path =
       absl::StrCat(testing::TempDir(), "/sirocco_math_", getpid(), ".ptx");
   std::ofstream(path) << ptx;
+  const std::string command =
+      absl::StrCat(std::getenv("SIROCCO_TEST_PTXAS"),
+                   " -O0 -o /dev/null -arch=sm_", sm, " ", path);
   // NOLINTNEXTLINE(bugprone-command-processor)
-  const int status =
-      std::system(absl::StrCat(std::getenv("SIROCCO_TEST_PTXAS"),
-                               " -O0 -o /dev/null -arch=sm_", sm, " ", path)
-                      .c_str());
+  const int status = std::system(command.c_str());
   std::filesystem::remove(path);
   return status == 0;
 }
