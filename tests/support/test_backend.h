@@ -47,6 +47,8 @@ struct CheckOptions {
   // finite magnitude in its tensor. All else, NaN and infinity included, must
   // be equal.
   double epsilons = 8;
+  // Serves the graph's host calls in both runs.
+  ReferenceHostCall host_call;
 };
 
 // Compiles `graph`, calls it on random inputs, and compares the outputs and

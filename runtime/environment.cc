@@ -1,0 +1,27 @@
+#include "runtime/environment.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "absl/strings/str_split.h"
+
+namespace sirocco {
+
+Environment Environment::Read() {
+  const auto variable = [](const char* name) {
+    return absl::NullSafeStringView(std::getenv(name));
+  };
+  const absl::string_view log = variable("SIROCCO_LOG");
+  return {
+      .log = !log.empty() && log != "0",
+      .dumped_passes = absl::StrSplit(
+          variable("SIROCCO_DUMP"), absl::ByAnyChar(", "), absl::SkipEmpty())};
+}
+
+bool Environment::Dumps(absl::string_view pass) const {
+  return std::ranges::any_of(dumped_passes, [&](const std::string& name) {
+    return name == pass || name == "all";
+  });
+}
+
+}  // namespace sirocco

@@ -1,0 +1,278 @@
+#include "runtime/replay.h"
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/str_cat.h"
+#include "symbolic/status.h"
+
+namespace sirocco {
+namespace {
+
+// How many sets of sizes a program keeps prepared.
+constexpr size_t kMaxBoundPlans = 64;
+
+// One call's pointers and references.
+class Call {
+ public:
+  Call(const LoadedPlan& loaded, Host& host, Stats& stats)
+      : loaded_(loaded),
+        host_(host),
+        stats_(stats),
+        pointers_(loaded.plan.buffers.size()),
+        owners_(loaded.plan.buffers.size()) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() {
+    for (const int buffer : held_) Release(buffer);
+  }
+
+  void SetInput(int buffer, const TensorRef& tensor) {
+    pointers_[buffer] = tensor.data;
+    owners_[buffer] = tensor.owner;
+  }
+
+  absl::Status Run(const BoundPlan& bound) {
+    for (size_t i = 0; i < loaded_.devices.size(); ++i) {
+      SIROCCO_ASSIGN_OR_RETURN(
+          devices_.emplace_back(),
+          loaded_.devices[i].device->Begin(host_, bound.arena_bytes[i]));
+      arenas_.push_back(static_cast<char*>(devices_[i]->arena()));
+    }
+    for (const BoundPlan::Place& place : bound.arena_places) {
+      pointers_[place.buffer] = arenas_[place.device] + place.byte_offset;
+    }
+    for (const Stage& stage : bound.stages) SIROCCO_RETURN_IF_ERROR(Run(stage));
+    absl::InlinedVector<TensorRef, 4> outputs;
+    for (const BoundView& output : bound.outputs) outputs.push_back(At(output));
+    return host_.Return(outputs);
+  }
+
+ private:
+  TensorRef At(const BoundView& view) const {
+    TensorRef tensor = view.ToTensor();
+    tensor.data = static_cast<char*>(pointers_[view.buffer]) +
+                  view.offset * ByteSize(view.dtype);
+    tensor.owner = owners_[view.buffer];
+    return tensor;
+  }
+
+  void Hold(int buffer, const TensorRef& tensor) {
+    SetInput(buffer, tensor);
+    held_.push_back(buffer);
+  }
+
+  void Release(int buffer) {
+    if (void* owner = std::exchange(owners_[buffer], nullptr))
+      host_.Release(owner);
+  }
+
+  absl::Status Run(const Stage& stage) {
+    for (const BoundView& view : stage.allocations) {
+      TensorRef tensor = view.ToTensor();
+      SIROCCO_RETURN_IF_ERROR(host_.Allocate(tensor));
+      Hold(view.buffer, tensor);
+    }
+    if (stage.segment != nullptr) {
+      stats_.kernel_launches.fetch_add(stage.launch_count,
+                                       std::memory_order_relaxed);
+      SIROCCO_RETURN_IF_ERROR(
+          devices_[stage.device]->Run(*stage.segment, pointers_));
+    } else if (stage.step != nullptr) {
+      SIROCCO_RETURN_IF_ERROR(stage.step->kind == Step::kHostCall
+                                  ? CallHost(stage)
+                                  : Transfer(stage));
+    }
+    for (const int buffer : stage.releases) Release(buffer);
+    return absl::OkStatus();
+  }
+
+  absl::Status CallHost(const Stage& stage) {
+    absl::InlinedVector<CallArgument, 4> operands;
+    for (const BoundView& view : stage.operands) {
+      operands.push_back(view.buffer < 0 ? CallArgument{false, {}, view.offset}
+                                         : CallArgument{true, At(view)});
+    }
+    absl::InlinedVector<TensorRef, 4> results;
+    for (const BoundView& view : stage.results)
+      results.push_back(view.ToTensor());
+    stats_.host_calls.fetch_add(1, std::memory_order_relaxed);
+    SIROCCO_RETURN_IF_ERROR(
+        host_.Call(stage.step->host_id, operands, absl::MakeSpan(results)));
+    for (size_t i = 0; i < results.size(); ++i) {
+      Hold(stage.results[i].buffer, results[i]);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Transfer(const Stage& stage) {
+    if (stage.transfer_bytes == 0) return absl::OkStatus();
+    const TensorRef from = At(stage.operands[0]);
+    const TensorRef to = At(stage.results[0]);
+    return devices_[stage.device]->Copy(to.data, to.device, from.data,
+                                        from.device, stage.transfer_bytes);
+  }
+
+  const LoadedPlan& loaded_;
+  Host& host_;
+  Stats& stats_;
+  absl::InlinedVector<void*, 32> pointers_;  // By buffer.
+  absl::InlinedVector<void*, 32> owners_;
+  absl::InlinedVector<int, 8> held_;
+  absl::InlinedVector<std::unique_ptr<DeviceCall>, 2> devices_;
+  absl::InlinedVector<char*, 2> arenas_;
+};
+
+class CompiledProgram final : public Program {
+ public:
+  CompiledProgram(Graph graph, Signature signature, LoadedPlan loaded,
+                  std::shared_ptr<Stats> stats)
+      : graph_(std::move(graph)),
+        signature_(std::move(signature)),
+        loaded_(std::move(loaded)),
+        stats_(std::move(stats)) {
+    const Plan& plan = loaded_.plan;
+    std::vector<bool> is_written(plan.buffers.size());
+    for (const Step& step : plan.steps) {
+      for (const int buffer : step.Writes()) is_written[buffer] = true;
+    }
+    for (int id = 0; id < std::ssize(plan.buffers); ++id) {
+      const Buffer& buffer = plan.buffers[id];
+      if (buffer.home != Buffer::kInput) continue;
+      inputs_.push_back({id, buffer.input, buffer.alias, is_written[id]});
+      writes_inputs_ |= is_written[id];
+    }
+  }
+  CompiledProgram(const CompiledProgram&) = delete;
+  CompiledProgram& operator=(const CompiledProgram&) = delete;
+  ~CompiledProgram() override {
+    recent_.clear();
+    only_bound_.reset();
+    loaded_.code.clear();
+    for (const auto& named : loaded_.devices) named.device->Trim();
+  }
+
+  // A graph with no symbols needs no lookup, and so no lock, on each call.
+  absl::Status BindIfStatic() {
+    if (signature_.symbol_count() > 0) return absl::OkStatus();
+    SIROCCO_ASSIGN_OR_RETURN(only_bound_, Bind({}));
+    return absl::OkStatus();
+  }
+
+  const Graph& graph() const override { return graph_; }
+
+  absl::Status Run(absl::Span<const CallArgument> arguments,
+                   Host& host) const override {
+    absl::InlinedVector<int64_t, 8> symbols(signature_.symbol_count());
+    SIROCCO_RETURN_IF_ERROR(
+        signature_.Bind(arguments, absl::MakeSpan(symbols)));
+    if (writes_inputs_) SIROCCO_RETURN_IF_ERROR(CheckOverlap(arguments));
+    std::shared_ptr<const BoundPlan> found;
+    if (only_bound_ == nullptr) {
+      SIROCCO_ASSIGN_OR_RETURN(found, FindOrBind(symbols));
+    }
+    Call call(loaded_, host, *stats_);
+    for (const InputBuffer& input : inputs_) {
+      call.SetInput(input.buffer, arguments[input.position].tensor);
+    }
+    return call.Run(found ? *found : *only_bound_);
+  }
+
+ private:
+  struct InputBuffer {
+    int buffer;
+    int position;
+    int alias;
+    bool is_written;
+  };
+  struct Recent {
+    std::vector<int64_t> symbols;
+    std::shared_ptr<const BoundPlan> bound;
+  };
+
+  absl::StatusOr<std::unique_ptr<BoundPlan>> Bind(
+      absl::Span<const int64_t> symbols) const {
+    SIROCCO_RETURN_IF_ERROR(CheckRequirements(graph_.requirements, symbols));
+    return BoundPlan::Make(loaded_, symbols);
+  }
+
+  absl::StatusOr<std::shared_ptr<const BoundPlan>> FindOrBind(
+      absl::Span<const int64_t> symbols) const {
+    {
+      const std::scoped_lock lock(mutex_);
+      for (auto entry = recent_.begin(); entry != recent_.end(); ++entry) {
+        if (entry->symbols != symbols) continue;
+        recent_.splice(recent_.begin(), recent_, entry);
+        return entry->bound;
+      }
+    }
+    SIROCCO_ASSIGN_OR_RETURN(std::shared_ptr<const BoundPlan> bound,
+                             Bind(symbols));
+    std::list<Recent> evicted;  // Destroyed after the lock is let go.
+    const std::scoped_lock lock(mutex_);
+    recent_.push_front({{symbols.begin(), symbols.end()}, bound});
+    if (recent_.size() > kMaxBoundPlans) {
+      evicted.splice(evicted.end(), recent_, std::prev(recent_.end()));
+    }
+    return bound;
+  }
+
+  absl::Status CheckOverlap(absl::Span<const CallArgument> arguments) const {
+    struct Extent {
+      uintptr_t begin;
+      uintptr_t end;
+      const InputBuffer* input;
+    };
+    absl::InlinedVector<Extent, 16> extents;
+    for (const InputBuffer& input : inputs_) {
+      const TensorRef& tensor = arguments[input.position].tensor;
+      if (std::ranges::find(tensor.shape, 0) != tensor.shape.end()) continue;
+      int64_t span = 1;
+      for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+        span += (tensor.shape[axis] - 1) * tensor.strides[axis];
+      }
+      const auto begin = reinterpret_cast<uintptr_t>(tensor.data);
+      extents.push_back({begin, begin + span * ByteSize(tensor.dtype), &input});
+    }
+    std::ranges::sort(extents, {}, &Extent::begin);
+    for (const auto* a = extents.begin(); a != extents.end(); ++a) {
+      for (const auto* b = a + 1; b != extents.end() && b->begin < a->end;
+           ++b) {
+        if (a->input->alias == b->input->alias) continue;
+        if (!a->input->is_written && !b->input->is_written) continue;
+        return absl::FailedPreconditionError(absl::StrCat(
+            "inputs '", graph_.inputs[a->input->position].name, "' and '",
+            graph_.inputs[b->input->position].name,
+            "' overlap and the graph writes one of them, but it was recorded "
+            "for inputs that lie apart"));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  Graph graph_;
+  Signature signature_;
+  LoadedPlan loaded_;
+  std::shared_ptr<Stats> stats_;
+  std::vector<InputBuffer> inputs_;
+  bool writes_inputs_ = false;
+  std::unique_ptr<const BoundPlan> only_bound_;
+  mutable std::mutex mutex_;
+  mutable std::list<Recent> recent_;  // The last used comes first.
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Program>> MakeProgram(
+    Graph graph, LoadedPlan loaded, std::shared_ptr<Stats> stats) {
+  SIROCCO_ASSIGN_OR_RETURN(Signature signature, Signature::Of(graph));
+  auto program =
+      std::make_unique<CompiledProgram>(std::move(graph), std::move(signature),
+                                        std::move(loaded), std::move(stats));
+  SIROCCO_RETURN_IF_ERROR(program->BindIfStatic());
+  return program;
+}
+
+}  // namespace sirocco

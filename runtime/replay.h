@@ -1,0 +1,15 @@
+// Runs a plan.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "runtime/bound_plan.h"
+#include "runtime/program.h"
+
+namespace sirocco {
+
+absl::StatusOr<std::unique_ptr<Program>> MakeProgram(
+    Graph graph, LoadedPlan loaded, std::shared_ptr<Stats> stats);
+
+}  // namespace sirocco
