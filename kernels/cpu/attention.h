@@ -1,5 +1,7 @@
-// What the CPU's attention schedule, ScheduleCpuAttention, fuses with profit.
+// The parts of ScheduleCpuAttention, and what it fuses with profit.
 #pragma once
+
+#include <string>
 
 #include "compiler/kernel.h"
 #include "kernels/cpu/cpu_kernel.h"
@@ -8,5 +10,27 @@ namespace sirocco {
 
 // Target::Accepts for a kAttention kernel.
 bool CpuAttentionAccepts(const Kernel& kernel, const CpuMachine& machine);
+
+// Both take the keys a block at a time, and are right for any sizes.
+//
+// Register tiles with a query in each lane.
+CpuSchedule ScheduleTiledAttention(const Kernel& kernel,
+                                   const CpuMachine& machine,
+                                   const std::string& name, Module& module);
+// Streams the keys and values past one query at a time.
+CpuSchedule ScheduleThinAttention(const Kernel& kernel,
+                                  const CpuMachine& machine,
+                                  const std::string& name, Module& module);
+
+struct AttentionNodes {
+  explicit AttentionNodes(const Kernel& kernel);
+
+  NodeId attend;
+  NodeId query;
+  NodeId key;
+  NodeId value;
+  NodeId bias;  // Or kNoNode.
+  DType dtype;
+};
 
 }  // namespace sirocco

@@ -1,5 +1,7 @@
-// What the CPU's matmul schedule, ScheduleCpuMatmul, fuses with profit.
+// The parts of ScheduleCpuMatmul, and what it fuses with profit.
 #pragma once
+
+#include <string>
 
 #include "compiler/kernel.h"
 #include "kernels/cpu/cpu_kernel.h"
@@ -8,5 +10,18 @@ namespace sirocco {
 
 // Target::Accepts for a kMatmul kernel.
 bool CpuMatmulAccepts(const Kernel& kernel, const CpuMachine& machine);
+
+// Register tiles over cache blocks. Right for any sizes.
+CpuSchedule ScheduleTiledMatmul(const Kernel& kernel, const CpuMachine& machine,
+                                const std::string& name, Module& module);
+
+// Streams one operand past the few rows of the other, which lie along
+// `few_axis`: m or n. Right for any sizes.
+CpuSchedule ScheduleThinMatmul(const Kernel& kernel, const CpuMachine& machine,
+                               int few_axis, const std::string& name,
+                               Module& module);
+
+// Up to this many rows, streaming beats tiles.
+inline constexpr int kThinMatmulRows = 4;
 
 }  // namespace sirocco

@@ -1,0 +1,323 @@
+#include "kernels/cpu/matmul_blocks.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "kernels/math.h"
+
+namespace sirocco {
+namespace {
+
+// x86 shuffles are cheap only within pieces of this size.
+constexpr int kPieceBytes = 16;
+// The length of the rows that wait on the stack to be transposed.
+constexpr int64_t kStagedColumns = 128;
+// Rows of up to this many vectors are copied without a loop.
+constexpr int kUnrolledVectors = 4;
+constexpr int kGatherCost = 16;
+
+int64_t KnownFactor(const Expr& extent) {
+  int64_t factor = extent.offset();
+  for (const Term& term : extent.terms()) {
+    factor = std::gcd(factor, term.coefficient);
+  }
+  return std::max<int64_t>(factor, 1);
+}
+
+bool HasUnitStride(const Expr& address, int axis) {
+  return address.Stride(axis) == Expr(1);
+}
+
+bool FormsMatrix(const Node& load, int row_axis, int column_axis) {
+  return load.operands.empty() && load.expr.Stride(row_axis) &&
+         HasUnitStride(load.expr, column_axis);
+}
+
+bool HasEvenStrides(const Kernel& kernel, const Node& load) {
+  for (int axis = kernel.m_axis(); axis < kernel.rank(); ++axis) {
+    if (!load.expr.Stride(axis)) return false;
+  }
+  return true;
+}
+
+Value Concatenate(std::vector<Value> pieces) {
+  CodeBuilder& code = *pieces.front().code;
+  for (size_t count = pieces.size(); count > 1; count /= 2) {
+    std::vector<int> order(2 * pieces.front().lanes);
+    std::iota(order.begin(), order.end(), 0);
+    for (size_t i = 0; i < count / 2; ++i) {
+      pieces[i] = code.Shuffle(pieces[2 * i], pieces[2 * i + 1], order);
+    }
+  }
+  return pieces.front();
+}
+
+// Alternates the lanes of `a` and `b` from one half of each piece.
+Value Interleave(Value a, Value b, int piece, int half) {
+  std::vector<int> order(a.lanes);
+  for (int lane = 0; lane < a.lanes; ++lane) {
+    const int within = lane % piece;
+    order[lane] =
+        lane - within + half * piece / 2 + within / 2 + lane % 2 * a.lanes;
+  }
+  return a.code->Shuffle(a, b, order);
+}
+
+// Transposes the square that each piece forms across `vectors`.
+std::vector<Value> TransposePieces(std::vector<Value> vectors) {
+  const int piece = static_cast<int>(vectors.size());
+  for (int done = 1; done < piece; done *= 2) {
+    std::vector<Value> next(piece);
+    for (int i = 0; i < piece; ++i) {
+      next[i] =
+          Interleave(vectors[i / 2], vectors[(i + piece) / 2], piece, i % 2);
+    }
+    vectors = std::move(next);
+  }
+  return vectors;
+}
+
+}  // namespace
+
+AxisRange AxisRange::Part(Value start, Value length, int64_t granule) const {
+  return {.axis = axis,
+          .begin = begin + start,
+          .count = begin.code->Min(count - start, length),
+          .multiple = std::gcd(multiple, granule),
+          .limit = limit};
+}
+
+AxisRange AxisRange::Part(Value start, int64_t length) const {
+  AxisRange part = Part(start, begin.code->Int(length), length);
+  part.limit = std::min(limit, length);
+  if (part.multiple == length) part.count = begin.code->Int(length);
+  return part;
+}
+
+AxisRange WholeAxis(const KernelFrame& frame, int axis) {
+  const Expr& extent = frame.kernel.extents[axis];
+  return {.axis = axis,
+          .begin = frame.code.Int(0),
+          .count = frame.Emit(extent),
+          .multiple = KnownFactor(extent),
+          .limit = extent.constant().value_or(SymbolRange::kNoMax)};
+}
+
+const Node* MainLoad(const Kernel& kernel, NodeId node, int axis, int other) {
+  const uint64_t both = (uint64_t{1} << axis) | (uint64_t{1} << other);
+  const std::vector<bool> needed = kernel.NodesNeededBy({node});
+  for (NodeId id = 0; id <= node; ++id) {
+    const Node& load = kernel.nodes[id];
+    if (needed[id] && load.kind == Node::kLoad && (load.axes & both) == both) {
+      return &load;
+    }
+  }
+  return nullptr;
+}
+
+bool RunsAlong(const Kernel& kernel, NodeId node, int axis, int other) {
+  const Node* load = MainLoad(kernel, node, axis, other);
+  return load != nullptr && HasUnitStride(load->expr, axis);
+}
+
+bool IsMatrixInMemory(const Kernel& kernel, NodeId node, DType dtype,
+                      int row_axis, int column_axis) {
+  const Node& load = kernel.nodes[node];
+  return MainLoad(kernel, node, row_axis, column_axis) == &load &&
+         load.dtype == dtype && FormsMatrix(load, row_axis, column_axis);
+}
+
+int OperandCost(const Kernel& kernel, NodeId node) {
+  const std::vector<bool> needed = kernel.NodesNeededBy({node});
+  int cost = 0;
+  for (NodeId id = 0; id <= node; ++id) {
+    const Node& part = kernel.nodes[id];
+    if (!needed[id]) continue;
+    if (part.kind == Node::kCompute) cost += Def(part.op).cost;
+    if (part.kind == Node::kLoad && !HasEvenStrides(kernel, part)) {
+      cost += kGatherCost;
+    }
+  }
+  return cost;
+}
+
+BlockEmitter::BlockEmitter(const KernelFrame& frame, const CpuMachine& machine,
+                           DType dtype, Point batch)
+    : frame_(frame),
+      dtype_(dtype),
+      lanes_(machine.Lanes(dtype)),
+      batch_(std::move(batch)) {}
+
+Value BlockEmitter::Vector(double value) const {
+  return code().Float(value, dtype_, lanes_);
+}
+
+void BlockEmitter::ForEachVector(
+    const AxisRange& range,
+    absl::FunctionRef<void(Value offset, Value mask)> body) const {
+  const Value whole = range.count & -lanes_;
+  if (range.limit >= lanes_) {
+    code().For(code().Int(0), whole, lanes_,
+               [&](Value offset) { body(offset, {}); });
+  }
+  if (range.multiple % lanes_ == 0) return;
+  code().If(whole < range.count, [&] {
+    const Value rest = code().Convert(range.count - whole, DType::kI32);
+    body(whole, code().Iota(DType::kI32, lanes_) < rest);
+  });
+}
+
+BodyEmitter BlockEmitter::At(const AxisRange& rows, Value row,
+                             const AxisRange& columns, Value column,
+                             Value mask) const {
+  Point point = batch_;
+  point.axes[rows.axis] = rows.begin + row;
+  point.axes[columns.axis] = columns.begin + column;
+  point.vector_axis = columns.axis;
+  point.lanes = lanes_;
+  point.mask = mask;
+  return {frame_, std::move(point)};
+}
+
+Value BlockEmitter::Read(NodeId node, const AxisRange& rows, Value row,
+                         const AxisRange& columns, Value column,
+                         Value mask) const {
+  Value value = At(rows, row, columns, column, mask).EmitVector(node);
+  if (value.dtype != dtype_) value = EmitCast(frame_.math, value, dtype_);
+  return mask ? code().Select(mask, value, Vector(0)) : value;
+}
+
+std::optional<Matrix> BlockEmitter::Locate(NodeId node, const AxisRange& rows,
+                                           const AxisRange& columns) const {
+  const Node* load = MainLoad(kernel(), node, rows.axis, columns.axis);
+  if (load == nullptr || !FormsMatrix(*load, rows.axis, columns.axis)) {
+    return std::nullopt;
+  }
+  const Value zero = code().Int(0);
+  const Value address = At(rows, zero, columns, zero, {}).Emit(load->expr);
+  return Matrix{.data = code().Offset(frame_.buffers[load->buffer], address),
+                .stride = frame_.Emit(*load->expr.Stride(rows.axis))};
+}
+
+void BlockEmitter::Pack(NodeId node, const AxisRange& rows,
+                        const AxisRange& columns, const Matrix& to) const {
+  if (RunsAlong(kernel(), node, rows.axis, columns.axis)) {
+    PackTransposed(node, rows, columns, to);
+  } else {
+    PackStraight(node, rows, columns, to);
+  }
+}
+
+void BlockEmitter::PackStraight(NodeId node, const AxisRange& rows,
+                                const AxisRange& columns,
+                                const Matrix& to) const {
+  const bool unrolled = columns.multiple == columns.limit &&
+                        columns.limit % lanes_ == 0 &&
+                        columns.limit <= kUnrolledVectors * lanes_ &&
+                        OperandCost(kernel(), node) == 0;
+  code().For(code().Int(0), rows.count, 1, [&](Value row) {
+    const auto copy = [&](Value column, Value mask) {
+      code().Write(to.At(row, column),
+                   Read(node, rows, row, columns, column, mask));
+    };
+    if (!unrolled) {
+      ForEachVector(columns, copy);
+      return;
+    }
+    for (int column = 0; column < columns.limit; column += lanes_) {
+      copy(code().Int(column), {});
+    }
+  });
+}
+
+// The source runs along `rows`. A vector's worth of columns is transposed
+// straight from memory where it can be, and otherwise evaluated to the stack.
+void BlockEmitter::PackTransposed(NodeId node, const AxisRange& rows,
+                                  const AxisRange& columns,
+                                  const Matrix& to) const {
+  const int piece = kPieceBytes / ByteSize(dtype_);
+  const bool in_memory =
+      IsMatrixInMemory(kernel(), node, dtype_, columns.axis, rows.axis);
+  const Value zero = code().Int(0);
+  code().For(zero, columns.count, lanes_, [&](Value column) {
+    const AxisRange strip = columns.Part(column, lanes_);
+    Value done = zero;
+    if (in_memory) {
+      done = code().Select(strip.count == lanes_, rows.count & -piece, zero);
+      TransposeStrip(*Locate(node, strip, rows), done, to.From(zero, column));
+      if (strip.multiple == lanes_ && rows.multiple % piece == 0) return;
+    }
+    const Matrix stage{
+        .data = code().StackArray(dtype_, lanes_ * kStagedColumns),
+        .stride = code().Int(kStagedColumns)};
+    code().For(done, rows.count, kStagedColumns, [&](Value row) {
+      const AxisRange part = rows.Part(row, code().Int(kStagedColumns),
+                                       in_memory ? piece : kStagedColumns);
+      PackStraight(node, strip, part, stage);
+      if (strip.multiple != lanes_) {
+        code().For(strip.count, lanes_, 1,
+                   [&](Value spare) { Clear(stage.At(spare, 0), part.count); });
+      }
+      TransposeStrip(stage, part.count, to.From(row, column));
+    });
+  });
+}
+
+// Transposes one vector's worth of rows. The loads gather the pieces, which
+// leaves only the cheap shuffles.
+void BlockEmitter::TransposeStrip(const Matrix& from, Value columns,
+                                  const Matrix& to) const {
+  const int piece = kPieceBytes / ByteSize(dtype_);
+  code().For(code().Int(0), columns, piece, [&](Value column) {
+    std::vector<Value> vectors;
+    for (int first = 0; first < piece; ++first) {
+      std::vector<Value> pieces;
+      for (int row = first; row < lanes_; row += piece) {
+        pieces.push_back(code().Load(from.At(code().Int(row), column), piece));
+      }
+      vectors.push_back(Concatenate(std::move(pieces)));
+    }
+    vectors = TransposePieces(std::move(vectors));
+    for (int i = 0; i < piece; ++i) {
+      code().Write(to.At(column + i, 0), vectors[i]);
+    }
+  });
+}
+
+void BlockEmitter::Finish(NodeId node, const AxisRange& rows,
+                          const AxisRange& columns, const Matrix& from,
+                          Value spare) const {
+  if (!HasUnitStride(kernel().stores.front().address, rows.axis)) {
+    Store(node, rows, columns, from);
+    return;
+  }
+  const Matrix transposed{.data = spare,
+                          .stride = RoundUpTo(rows.count, lanes_)};
+  const Value zero = code().Int(0);
+  code().For(zero, rows.count, lanes_, [&](Value row) {
+    TransposeStrip(from.From(row, 0), columns.count,
+                   transposed.From(zero, row));
+  });
+  Store(node, columns, rows, transposed);
+}
+
+void BlockEmitter::Store(NodeId node, const AxisRange& rows,
+                         const AxisRange& columns, const Matrix& from) const {
+  code().For(code().Int(0), rows.count, 1, [&](Value row) {
+    ForEachVector(columns, [&](Value column, Value mask) {
+      BodyEmitter body = At(rows, row, columns, column, mask);
+      body.Set(node, code().Load(from.At(row, column), lanes_));
+      body.EmitStores(kernel().stores);
+    });
+  });
+}
+
+void BlockEmitter::Clear(Value data, Value count) const {
+  code().For(code().Int(0), count, lanes_, [&](Value offset) {
+    code().Write(code().Offset(data, offset), Vector(0));
+  });
+}
+
+}  // namespace sirocco

@@ -1,0 +1,31 @@
+// Products of a few packed rows with a wide operand, which is read just where
+// it lies and in the order of its memory, since bandwidth sets their speed.
+#pragma once
+
+#include "kernels/cpu/matmul_blocks.h"
+
+namespace sirocco {
+
+// products[i][j] = the sum over k of few[i][k] times `node` at (j, k).
+struct StreamedProduct {
+  // Rows of `few` that share one pass over the operand.
+  static constexpr int kMostRows = 2;
+
+  Matrix few;  // Padded with zeros to whole vectors.
+  AxisRange rows;
+  NodeId node = kNoNode;
+  AxisRange wide;
+  AxisRange depth;
+  // Needs room for a multiple of kMostRows rows, each of whole cache lines.
+  Matrix products;
+};
+
+void EmitStreamedProduct(const BlockEmitter& blocks,
+                         const StreamedProduct& product);
+
+// Whether the product is made of dot products, as `node` does not run along the
+// wide axis. Otherwise it is a sum of scaled rows.
+bool StreamsDots(const Kernel& kernel, NodeId node, int wide_axis,
+                 int depth_axis);
+
+}  // namespace sirocco

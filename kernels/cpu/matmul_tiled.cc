@@ -1,0 +1,283 @@
+// A matmul of register tiles. A task keeps a block of `a` in L2 and passes thin
+// slices of `b` over it, prefetching each slice during the one before. So `b`,
+// usually weights, comes from memory once and no copy of it is kept.
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/matmul_tasks.h"
+#include "kernels/cpu/register_tile.h"
+
+namespace sirocco {
+namespace {
+
+enum Parameter : uint8_t {
+  kDepthBlock,
+  kSumsStride,
+  kSumsSize,
+  kPackedA,
+  kPackedB,
+  kSums,
+  kSpare,
+};
+
+constexpr int64_t kDepthGranule = 16;
+// A longer chain of additions would round more than a BLAS does.
+constexpr int64_t kDepthLimit = 384;
+// When `b` runs along n, each step along k may touch another page.
+constexpr int64_t kStridedDepthLimit = 256;
+constexpr int kMostPrefetches = 4;
+
+// Whether to broadcast `b` from where it lies, with vectors along m. That saves
+// transposing `b`, but rounds m up to whole vectors.
+bool PrefersVectorsAlongM(const Kernel& kernel, const CpuMachine& machine) {
+  constexpr int64_t kMostRows = 128;
+  const Node& dot = kernel.nodes[kernel.Find(Node::kDot)];
+  const std::optional<int64_t> m = kernel.extents[kernel.m_axis()].constant();
+  if (!m || *m > kMostRows || *m >= kernel.extents[kernel.n_axis()].Hint() ||
+      !IsMatrixInMemory(kernel, dot.operands[1], dot.dtype, kernel.n_axis(),
+                        kernel.k_axis())) {
+    return false;
+  }
+  // Both are costs in rows. Each task packs `a`, and each slice is transposed.
+  const int lanes = machine.Lanes(dot.dtype);
+  return RoundUpTo(*m, lanes) * 1.02 < RoundUpTo(*m, 2) + lanes / 2.0;
+}
+
+// What is settled when compiling.
+struct TiledMatmul {
+  TiledMatmul(const Kernel& kernel, const CpuMachine& machine)
+      : machine(machine),
+        dot(kernel.Find(Node::kDot)),
+        a(kernel.nodes[dot].operands[0]),
+        b(kernel.nodes[dot].operands[1]),
+        dtype(kernel.nodes[dot].dtype),
+        vectors_along_m(PrefersVectorsAlongM(kernel, machine)),
+        a_in_place(!vectors_along_m &&
+                   IsMatrixInMemory(kernel, a, dtype, kernel.m_axis(),
+                                    kernel.k_axis())),
+        b_runs_along_n(RunsAlong(kernel, b, kernel.n_axis(), kernel.k_axis())),
+        tiles(
+            machine, dtype,
+            kernel.extents[vectors_along_m ? kernel.n_axis() : kernel.m_axis()],
+            kernel.extents[vectors_along_m ? kernel.m_axis() : kernel.n_axis()],
+            vectors_along_m),
+        m_granule(vectors_along_m
+                      ? RoundUpTo(kernel.extents[kernel.m_axis()].Hint(),
+                                  machine.Lanes(dtype))
+                      : TileSet::kRows),
+        // Whole strips, and whole vectors for the epilogue.
+        n_granule(vectors_along_m
+                      ? std::lcm(TileSet::kStripRows, machine.Lanes(dtype))
+                      : tiles.panel_width()) {}
+
+  // The multiplications in one turn of a regular tile's loop.
+  int64_t ProductsPerTurn() const {
+    return TileSet::kRows * tiles.panel_width() * tiles.unroll();
+  }
+
+  CpuMachine machine;
+  NodeId dot;
+  NodeId a;
+  NodeId b;
+  DType dtype;
+  bool vectors_along_m;
+  bool a_in_place;
+  bool b_runs_along_n;
+  TileSet tiles;
+  int64_t m_granule;
+  int64_t n_granule;
+};
+
+class TiledEmitter {
+ public:
+  TiledEmitter(const TiledMatmul& matmul, const BlockTask& task)
+      : matmul_(matmul),
+        tiles_(matmul.tiles),
+        task_(task),
+        blocks_(task.blocks),
+        code_(blocks_.code()),
+        k_(WholeAxis(blocks_.frame(), blocks_.kernel().k_axis())),
+        depth_block_(task.Parameter(kDepthBlock)),
+        sums_{task.Scratch(kSums), task.Parameter(kSumsStride)} {}
+
+  void Emit() const {
+    blocks_.Clear(sums_.data, task_.Parameter(kSumsSize));
+    code_.For(code_.Int(0), k_.count, depth_block_, [&](Value start) {
+      const AxisRange depth = k_.Part(start, depth_block_, kDepthGranule);
+      if (matmul_.vectors_along_m) {
+        MultiplyAlongM(depth);
+      } else {
+        MultiplyAlongN(depth);
+      }
+    });
+    const bool along_m = matmul_.vectors_along_m;
+    blocks_.Finish(matmul_.dot, along_m ? task_.n : task_.m,
+                   along_m ? task_.m : task_.n, sums_, task_.Scratch(kSpare));
+  }
+
+ private:
+  // Each slice of `b` is packed into a panel, and the rows are those of `a`.
+  void MultiplyAlongN(const AxisRange& depth) const {
+    Matrix rows{task_.Scratch(kPackedA), depth_block_};
+    if (matmul_.a_in_place) {
+      rows = *blocks_.Locate(matmul_.a, task_.m, depth);
+    } else {
+      blocks_.Pack(matmul_.a, task_.m, depth, rows);
+    }
+    const Value panel = task_.Scratch(kPackedB);
+    tiles_.ForEachPanel(task_.n.count, [&](Value start, Value width) {
+      blocks_.Pack(matmul_.b, depth, task_.n.Part(start, tiles_.panel_width()),
+                   {panel, width});
+      const std::optional<Prefetcher> next =
+          PrefetchAfter(start, tiles_.panel_width(), depth);
+      Multiply(rows, task_.m.count, {panel, width}, depth,
+               sums_.From(code_.Int(0), start), next);
+    });
+  }
+
+  // The block of `a` is packed into panels, and the rows are those of `b`.
+  void MultiplyAlongM(const AxisRange& depth) const {
+    const auto panel = [&](Value start, Value width) {
+      return Matrix{code_.Offset(task_.Scratch(kPackedA), start * depth_block_),
+                    width};
+    };
+    tiles_.ForEachPanel(task_.m.count, [&](Value start, Value width) {
+      blocks_.Pack(matmul_.a, depth,
+                   task_.m.Part(start, width, blocks_.lanes()),
+                   panel(start, width));
+    });
+    code_.For(code_.Int(0), task_.n.count, TileSet::kStripRows, [&](Value row) {
+      const AxisRange strip = task_.n.Part(row, TileSet::kStripRows);
+      const Matrix rows = *blocks_.Locate(matmul_.b, strip, depth);
+      const std::optional<Prefetcher> next =
+          PrefetchAfter(row, TileSet::kStripRows, depth);
+      tiles_.ForEachPanel(task_.m.count, [&](Value start, Value width) {
+        Multiply(rows, strip.count, panel(start, width), depth,
+                 sums_.From(row, start), next);
+      });
+    });
+  }
+
+  void Multiply(const Matrix& rows, Value row_count, const Matrix& panel,
+                const AxisRange& depth, const Matrix& sums,
+                const std::optional<Prefetcher>& next) const {
+    tiles_.Multiply({.rows = rows.data,
+                     .row_stride = rows.stride,
+                     .depth_stride = code_.Int(1),
+                     .row_count = row_count,
+                     .panel = panel.data,
+                     .width = panel.stride,
+                     .depth = depth.count,
+                     .depth_multiple = depth.multiple,
+                     .sums = sums,
+                     .accumulate = true,
+                     .prefetcher = next ? &*next : nullptr,
+                     .prefetches = PrefetchesPerTurn()});
+  }
+
+  // The fewer the rows, the faster `b` is used up.
+  int PrefetchesPerTurn() const {
+    const int64_t m = std::max<int64_t>(
+        blocks_.kernel().extents[task_.m.axis].Hint(), TileSet::kRows);
+    const int64_t bytes =
+        matmul_.ProductsPerTurn() * ByteSize(matmul_.dtype) / m;
+    return static_cast<int>(std::clamp<int64_t>(
+        StepsToCover(bytes, kCacheLineBytes), 1, kMostPrefetches));
+  }
+
+  // A walk over the slice of `b` that follows the one at `start`. The last
+  // leads into the next block along n, which this thread is likely to take.
+  std::optional<Prefetcher> PrefetchAfter(Value start, int64_t length,
+                                          const AxisRange& depth) const {
+    const Value zero = code_.Int(0);
+    const Value same_depth = start + length < task_.n.count;
+    const Value deeper = depth.begin + depth_block_;
+    const Value same_block = deeper < k_.count;
+    const Value next_n =
+        code_.Select(same_depth, start + length,
+                     code_.Select(same_block, zero, task_.n.count));
+    const Value next_k = code_.Select(same_depth, depth.begin,
+                                      code_.Select(same_block, deeper, zero));
+    AxisRange lines = WholeAxis(blocks_.frame(), task_.n.axis)
+                          .Part(task_.n.begin + next_n, code_.Int(length), 1);
+    lines.count = code_.Max(lines.count, 0);
+    AxisRange along = k_.Part(next_k, depth_block_, 1);
+    if (matmul_.b_runs_along_n) std::swap(lines, along);
+    const std::optional<Matrix> slice = blocks_.Locate(matmul_.b, lines, along);
+    if (!slice) return std::nullopt;
+    const Value steps = code_.DivUnsigned(task_.m.count * depth.count * length,
+                                          matmul_.ProductsPerTurn()) *
+                        PrefetchesPerTurn();
+    return Prefetcher(*slice, lines.count, along.count, steps);
+  }
+
+  const TiledMatmul& matmul_;
+  const TileSet& tiles_;
+  const BlockTask& task_;
+  const BlockEmitter& blocks_;
+  CodeBuilder& code_;
+  AxisRange k_;
+  Value depth_block_;
+  Matrix sums_;
+};
+
+CpuLaunchPlan Plan(const TiledMatmul& matmul, const ProductSizes& sizes,
+                   int threads) {
+  const DType dtype = matmul.dtype;
+  const int64_t lanes = matmul.machine.Lanes(dtype);
+  const int64_t l2_elements = matmul.machine.l2_bytes / ByteSize(dtype);
+  const int64_t panel_width = matmul.tiles.panel_width();
+  const int64_t depth = EvenBlock(
+      sizes.k, kDepthGranule,
+      std::min(matmul.b_runs_along_n ? kStridedDepthLimit : kDepthLimit,
+               l2_elements / 8 / panel_width));
+  // Half of L2 holds the block of `a`, and a quarter the sums.
+  const BlockRule m_rule{
+      .granule = matmul.m_granule,
+      .limit = l2_elements / 2 / std::max<int64_t>(depth, 128),
+      .overhead = lanes};
+  const BlockRule n_rule{
+      .granule = matmul.n_granule,
+      .limit = l2_elements / 4 / std::min(sizes.m, m_rule.limit),
+      .overhead = matmul.a_in_place ? lanes / 2 : lanes};
+  const double cycles = 0.5 * sizes.batches * (sizes.m + lanes) *
+                        StepsToCover(sizes.n, lanes) * (sizes.k + lanes);
+  BlockPlanner planner(sizes, m_rule, n_rule, cycles, threads);
+
+  int64_t rows = planner.m_block();
+  int64_t columns = planner.n_block();
+  if (matmul.vectors_along_m) std::swap(rows, columns);
+  const int64_t sums = RoundUpTo(rows + TileSet::kRows, lanes) * columns;
+  const int64_t packed_rows = RoundUpTo(planner.m_block(), lanes);
+  planner.SetParameter(kDepthBlock, depth);
+  planner.SetParameter(kSumsStride, columns);
+  planner.SetParameter(kSumsSize, sums);
+  planner.ReserveScratch(kPackedA, matmul.a_in_place ? 0 : packed_rows * depth,
+                         dtype);
+  planner.ReserveScratch(kPackedB, panel_width * depth, dtype);
+  planner.ReserveScratch(kSums, sums, dtype);
+  planner.ReserveScratch(kSpare, sums, dtype);
+  return std::move(planner).Finish();
+}
+
+}  // namespace
+
+CpuSchedule ScheduleTiledMatmul(const Kernel& kernel, const CpuMachine& machine,
+                                const std::string& name, Module& module) {
+  const TiledMatmul matmul(kernel, machine);
+  CpuFunctionBuilder function(module, name, kernel, machine);
+  ForEachBlock(
+      function, machine, matmul.dtype, matmul.m_granule, matmul.n_granule,
+      [&](const BlockTask& task) { TiledEmitter(matmul, task).Emit(); });
+  return {.functions = {name},
+          .plan = [matmul, extents = kernel.extents, rank = kernel.outer_rank](
+                      absl::Span<const int64_t> symbols, int threads) {
+            return Plan(matmul, {extents, rank, symbols}, threads);
+          }};
+}
+
+}  // namespace sirocco

@@ -1,0 +1,209 @@
+#include "kernels/cpu/register_tile.h"
+
+#include <llvm-c/Core.h>
+
+#include <algorithm>
+#include <optional>
+
+namespace sirocco {
+namespace {
+
+// Past this many rows, a few wasted ones cost less than compiling another tile.
+constexpr int64_t kManyRows = 256;
+
+Value AddressBits(Value pointer) {
+  CodeBuilder& code = *pointer.code;
+  return {.code = &code,
+          .ref = LLVMBuildPtrToInt(code.builder(), pointer.ref,
+                                   code.Type(DType::kI64), "")};
+}
+
+// The widths, in vectors, of the panels that `columns` can be cut into.
+std::vector<int> PanelWidths(const Expr& columns, int lanes, int regular,
+                             bool one_block) {
+  std::vector<int> widths;
+  if (!columns.constant()) {
+    for (int width = 1; width <= regular; ++width) widths.push_back(width);
+    return widths;
+  }
+  const int64_t total = StepsToCover(*columns.constant(), lanes);
+  const int rest = static_cast<int>(total % regular);
+  if (total <= regular) return {std::max(static_cast<int>(total), 1)};
+  if (rest == 0) return {regular};
+  // A tile of one vector has too few sums to hide the latency of an FMA, so a
+  // lone vector joins the panel before it.
+  if (rest > 1 || !one_block) return {rest, regular};
+  if (total == regular + 1) return {regular + 1};
+  return {regular, regular + 1};
+}
+
+bool NeedsShortTiles(const Expr& rows) {
+  const std::optional<int64_t> count = rows.constant();
+  if (!count) return true;
+  const int64_t rest = *count % TileSet::kRows;
+  return *count < kManyRows && rest != 0 && rest <= TileSet::kShortRows;
+}
+
+// How many of `count` rows go to tall tiles, so that with short tiles after
+// them at most one row is wasted.
+Value TallRows(Value count) {
+  static_assert(TileSet::kRows == 6 && TileSet::kShortRows == 4);
+  CodeBuilder& code = *count.code;
+  const Value even = count + (count & 1);
+  const Value rest = code.ModUnsigned(even, TileSet::kRows);
+  return code.Max(even - code.Select(rest == 2, code.Int(8), rest), 0);
+}
+
+}  // namespace
+
+void EmitPrefetch(Value pointer) {
+  CodeBuilder& code = *pointer.code;
+  const Value read = code.Int(0, DType::kI32);
+  const Value second_level = code.Int(2, DType::kI32);
+  const Value data = code.Int(1, DType::kI32);
+  code.Call("llvm.prefetch.p0", {pointer, read, second_level, data});
+}
+
+Prefetcher::Prefetcher(const Matrix& matrix, Value rows, Value columns,
+                       Value steps) {
+  CodeBuilder& code = *rows.code;
+  const int element_bytes = ByteSize(matrix.data.dtype);
+  const Value skew = AddressBits(matrix.data) & (kCacheLineBytes - 1);
+  const Value row_bytes =
+      RoundUpTo(code.Max(columns, 1) * element_bytes + skew, kCacheLineBytes);
+  start_ = code.Offset(CodeBuilder::PointerAs(matrix.data, DType::kU8), -skew);
+  position_step_ = code.Min(StepsToCover(rows * row_bytes, code.Max(steps, 1)),
+                            kCacheLineBytes);
+  row_step_ = StepsToCover(position_step_ << 32, row_bytes);
+  gap_ = matrix.stride * element_bytes - row_bytes;
+  position_ = Variable(code.Int(0));
+  row_ = Variable(code.Int(0));
+}
+
+void Prefetcher::Step() const {
+  const Value position = position_.Get();
+  const Value row = row_.Get();
+  EmitPrefetch(start_.code->Offset(start_, position + (row >> 32) * gap_));
+  position_.Set(position + position_step_);
+  row_.Set(row + row_step_);
+}
+
+TileSet::TileSet(const CpuMachine& machine, DType dtype, const Expr& rows,
+                 const Expr& columns, bool one_block)
+    : dtype_(dtype),
+      lanes_(machine.Lanes(dtype)),
+      // Each vector of width takes a register per row and one for the panel.
+      vectors_((machine.vector_registers - 1) / (kRows + 1)),
+      unroll_(vectors_ > 2 ? 2 : 4),
+      widths_(PanelWidths(columns, lanes_, vectors_, one_block)),
+      short_tiles_(NeedsShortTiles(rows)) {}
+
+void TileSet::ForEachPanel(
+    Value columns,
+    absl::FunctionRef<void(Value start, Value width)> body) const {
+  CodeBuilder& code = *columns.code;
+  const int widest = widths_.back() * lanes_;
+  if (widths_.size() == 1) {
+    code.For(code.Int(0), columns, widest,
+             [&](Value start) { body(start, code.Int(widest)); });
+    return;
+  }
+  const Value padded = RoundUpTo(columns, lanes_);
+  const Variable next(code.Int(0));
+  code.While([&] { return next.Get() < padded; },
+             [&] {
+               const Value start = next.Get();
+               const Value rest = padded - start;
+               const Value width =
+                   code.Select(rest <= widest, rest, code.Int(panel_width()));
+               body(start, width);
+               next.Set(start + width);
+             });
+}
+
+void TileSet::Multiply(const PanelProduct& product) const {
+  if (widths_.size() == 1) {
+    MultiplyAtWidth(product, widths_.front());
+    return;
+  }
+  for (const int vectors : widths_) {
+    product.width.code->If(product.width == vectors * lanes_,
+                           [&] { MultiplyAtWidth(product, vectors); });
+  }
+}
+
+void TileSet::MultiplyAtWidth(const PanelProduct& product, int vectors) const {
+  CodeBuilder& code = *product.rows.code;
+  const auto emit_tiles = [&](Value begin, Value end, int rows) {
+    code.For(begin, end, rows,
+             [&](Value row) { EmitTile(product, row, rows, vectors); });
+  };
+  if (vectors > vectors_) {
+    emit_tiles(code.Int(0), product.row_count, kShortRows);
+  } else if (short_tiles_ && vectors > 1) {
+    const Value tall = TallRows(product.row_count);
+    emit_tiles(code.Int(0), tall, kRows);
+    emit_tiles(tall, product.row_count, kShortRows);
+  } else {
+    emit_tiles(code.Int(0), product.row_count, kRows);
+  }
+}
+
+void TileSet::EmitTile(const PanelProduct& product, Value first_row, int rows,
+                       int vectors) const {
+  CodeBuilder& code = *first_row.code;
+  std::vector<Value> row_starts;
+  std::vector<Variable> sums;
+  for (int r = 0; r < rows; ++r) {
+    // Rows past the end repeat the last one.
+    const Value row = code.Min(first_row + r, product.row_count - 1);
+    row_starts.push_back(code.Offset(product.rows, row * product.row_stride));
+    for (int v = 0; v < vectors; ++v) {
+      sums.emplace_back(code.Float(0, dtype_, lanes_));
+    }
+  }
+
+  const int width = vectors * lanes_;
+  const auto emit_steps = [&](Value k, int steps) {
+    const Value panel = code.Offset(product.panel, k * width);
+    const Value along = k * product.depth_stride;
+    for (int step = 0; step < steps; ++step) {
+      std::vector<Value> columns(vectors);
+      for (int v = 0; v < vectors; ++v) {
+        columns[v] =
+            code.Load(code.Offset(panel, step * width + v * lanes_), lanes_);
+      }
+      for (int r = 0; r < rows; ++r) {
+        const Value element = code.Offset(code.Offset(row_starts[r], along),
+                                          product.depth_stride * step);
+        const Value factor = code.Splat(code.Load(element), lanes_);
+        for (int v = 0; v < vectors; ++v) {
+          const Variable& sum = sums[r * vectors + v];
+          sum.Set(code.MulAdd(factor, columns[v], sum.Get()));
+        }
+      }
+    }
+  };
+  const Value whole_turns = product.depth & -unroll_;
+  code.For(code.Int(0), whole_turns, unroll_, [&](Value k) {
+    for (int i = 0; product.prefetcher && i < product.prefetches; ++i) {
+      product.prefetcher->Step();
+    }
+    emit_steps(k, unroll_);
+  });
+  if (product.depth_multiple % unroll_ != 0) {
+    code.For(whole_turns, product.depth, 1, [&](Value k) { emit_steps(k, 1); });
+  }
+
+  for (int r = 0; r < rows; ++r) {
+    const Value row = product.sums.At(first_row + r, 0);
+    for (int v = 0; v < vectors; ++v) {
+      const Value target = code.Offset(row, v * lanes_);
+      const Value sum = sums[r * vectors + v].Get();
+      code.Write(target,
+                 product.accumulate ? code.Load(target, lanes_) + sum : sum);
+    }
+  }
+}
+
+}  // namespace sirocco
