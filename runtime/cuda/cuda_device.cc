@@ -27,7 +27,12 @@ class CudaDevice final : public Device {
   absl::StatusOr<std::shared_ptr<const DeviceKernel>> Compile(
       const Kernel& kernel, const std::string& name) override {
     SIROCCO_ASSIGN_OR_RETURN(const CudaSession* session, Start());
-    return CudaLoadedKernel::Compile(session->services().context, kernel, name);
+    SIROCCO_ASSIGN_OR_RETURN(
+        CudaSchedule schedule,
+        ScheduleCuda(kernel, session->context().machine(), name));
+    return CudaLoadedKernel::Compile(session->services().context,
+                                     std::move(schedule), name,
+                                     kernel.Find(Node::kCheck) != kNoNode);
   }
 
   absl::StatusOr<std::string> Code(const Kernel& kernel,

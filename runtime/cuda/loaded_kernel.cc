@@ -33,13 +33,13 @@ absl::StatusOr<std::string> MakeImage(CudaPlatform& platform,
 
 absl::StatusOr<std::shared_ptr<const CudaLoadedKernel>>
 CudaLoadedKernel::Compile(std::shared_ptr<CudaContext> context,
-                          const Kernel& kernel, const std::string& name) {
+                          CudaSchedule schedule, const std::string& name,
+                          bool has_checks) {
   std::shared_ptr<CudaLoadedKernel> loaded(new CudaLoadedKernel);
-  SIROCCO_ASSIGN_OR_RETURN(loaded->schedule_,
-                           ScheduleCuda(kernel, context->machine(), name));
+  loaded->schedule_ = std::move(schedule);
   loaded->context_ = std::move(context);
   loaded->name_ = name;
-  loaded->has_checks_ = kernel.Find(Node::kCheck) != kNoNode;
+  loaded->has_checks_ = has_checks;
   loaded->functions_.resize(loaded->schedule_.functions.size());
   const std::vector<int> common = FunctionsOf(loaded->schedule_, false);
   if (!common.empty()) SIROCCO_RETURN_IF_ERROR(loaded->Load(common));

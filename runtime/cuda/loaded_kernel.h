@@ -17,8 +17,8 @@ class CudaLoadedKernel final : public DeviceKernel {
  public:
   // Compiles and loads the functions that are not rare.
   static absl::StatusOr<std::shared_ptr<const CudaLoadedKernel>> Compile(
-      std::shared_ptr<CudaContext> context, const Kernel& kernel,
-      const std::string& name);
+      std::shared_ptr<CudaContext> context, CudaSchedule schedule,
+      const std::string& name, bool has_checks);
   ~CudaLoadedKernel() override;
 
   const std::string& name() const { return name_; }

@@ -41,7 +41,8 @@ class CudaBackend final : public TestBackend {
 
   CudaDouble* fake() { return fake_.get(); }
   // For a test's own driver calls.
-  CudaContext& context() { return *context_; }
+  const std::shared_ptr<CudaContext>& context() { return context_; }
+  Device& device() { return *device_; }
   // What the device has logged: each time that it took a slower way.
   std::vector<std::string> notes();
 
