@@ -70,7 +70,9 @@ absl::StatusOr<std::string> RunPtxas(const std::string& ptx, int sm) {
   FILE* pipe = popen(command.c_str(), "re");
   if (!pipe) return absl::InternalError("cannot start ptxas");
   std::string log;
-  for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) log += c;
+  for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) {
+    log += static_cast<char>(c);
+  }
   if (pclose(pipe) == 0) return log;
   return absl::InternalError(
       absl::StrFormat("ptxas fails for sm_%d: %s", sm, log));

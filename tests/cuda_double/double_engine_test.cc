@@ -227,6 +227,24 @@ TEST_F(DoubleEngineTest, RunsLibdeviceFunctionsAndAllowsTheirStackFrames) {
   for (int i = 0; i < kThreads; ++i) EXPECT_FLOAT_EQ(out[i], std::sin(i));
 }
 
+TEST_F(DoubleEngineTest, AddsHalvesAtomically) {
+  ASSERT_EQ(RunKernel([](TestKernel& k) {
+              LLVMContextRef context = k.code.module().context();
+              int word = 0;
+              for (LLVMTypeRef type : {LLVMHalfTypeInContext(context),
+                                       LLVMBFloatTypeInContext(context)}) {
+                LLVMBuildAtomicRMW(k.code.builder(), LLVMAtomicRMWBinOpFAdd,
+                                   k.code.Offset(k.out, word++).ref,
+                                   LLVMConstReal(type, 0.5),
+                                   LLVMAtomicOrderingMonotonic, 0);
+              }
+            }),
+            "");
+  EXPECT_THAT(Download(out_, 2),
+              ElementsAre(Scalar::FromInt(32, DType::kF16).Bits(),
+                          Scalar::FromInt(32, DType::kBF16).Bits()));
+}
+
 TEST_F(DoubleEngineTest, NamesAnOperationThatItLacks) {
   EXPECT_THAT(RunKernel([](TestKernel& k) { k.Register("smid"); }),
               HasSubstr("does not have llvm.nvvm.read.ptx.sreg.smid"));
@@ -249,9 +267,9 @@ TEST_F(DoubleEngineTest, PtxasRejectsASpill) {
   Start({.assemble = true});
   // A block of 1024 threads leaves each 64 registers.
   const auto hold_96_values = [](TestKernel& k) {
-    std::vector<Value> values;
+    std::vector<Value> values(96);
     for (int i = 0; i < 96; ++i) {
-      values.push_back(k.code.Load(k.code.Offset(k.in, k.thread + i)));
+      values[i] = k.code.Load(k.code.Offset(k.in, k.thread + i));
     }
     k.Barrier();
     for (int i = 0; i < 96; ++i) {
