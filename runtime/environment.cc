@@ -11,9 +11,12 @@ Environment Environment::Read() {
   const auto variable = [](const char* name) {
     return absl::NullSafeStringView(std::getenv(name));
   };
-  const absl::string_view log = variable("SIROCCO_LOG");
+  const auto is_on = [&](const char* name) {
+    return !variable(name).empty() && variable(name) != "0";
+  };
   return {
-      .log = !log.empty() && log != "0",
+      .disable = is_on("SIROCCO_DISABLE"),
+      .log = is_on("SIROCCO_LOG"),
       .dumped_passes = absl::StrSplit(
           variable("SIROCCO_DUMP"), absl::ByAnyChar(", "), absl::SkipEmpty())};
 }

@@ -1,0 +1,174 @@
+// The C interface: statuses, DLPack's types and runtimes.
+#include "sirocco/c_api.h"
+
+#include <array>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "runtime/c_api_internal.h"
+#include "runtime/cpu_device.h"
+#include "runtime/cuda/cuda_platform.h"
+#include "runtime/environment.h"
+#include "runtime/thread_pool.h"
+
+namespace sirocco::c_api {
+namespace {
+
+// In the order of DType.
+constexpr std::array<DLDataType, 10> kDTypes = {{
+    {kDLBool, 8, 1},
+    {kDLUInt, 8, 1},
+    {kDLInt, 8, 1},
+    {kDLInt, 16, 1},
+    {kDLInt, 32, 1},
+    {kDLInt, 64, 1},
+    {kDLFloat, 16, 1},
+    {kDLBfloat, 16, 1},
+    {kDLFloat, 32, 1},
+    {kDLFloat, 64, 1},
+}};
+
+// Codes that the header does not name are reported as our own fault.
+sirocco_code ExportCode(absl::StatusCode code) {
+  for (const sirocco_code known :
+       {SIROCCO_INVALID_ARGUMENT, SIROCCO_NOT_FOUND, SIROCCO_RESOURCE_EXHAUSTED,
+        SIROCCO_FAILED_PRECONDITION, SIROCCO_ABORTED, SIROCCO_OUT_OF_RANGE,
+        SIROCCO_UNIMPLEMENTED, SIROCCO_UNAVAILABLE}) {
+    if (static_cast<int>(code) == known) return known;
+  }
+  return SIROCCO_INTERNAL;
+}
+
+Runtime::DeviceFactory SystemDevices(const CudaPaths& paths) {
+  return [paths, platform = MakeSystemCudaPlatform(paths)](
+             DeviceId id) -> absl::StatusOr<std::shared_ptr<Device>> {
+    if (id.kind == DeviceId::kCpu) return MakeCpuDevice(CpuMachine::Detect());
+    return MakeCudaDevice(platform, paths, id.index);
+  };
+}
+
+}  // namespace
+
+ParallelFor& DefaultThreads::Get() {
+  std::call_once(started_, [this] { pool_ = std::make_unique<ThreadPool>(); });
+  return *pool_;
+}
+
+sirocco_status* Export(const absl::Status& status) {
+  if (status.ok()) return nullptr;
+  return new sirocco_status{ExportCode(status.code()),
+                            std::string(status.message())};
+}
+
+absl::Status Import(sirocco_status* status) {
+  if (status == nullptr) return absl::OkStatus();
+  const std::unique_ptr<sirocco_status, void (*)(sirocco_status*)> owned(
+      status, sirocco_status_free);
+  return {static_cast<absl::StatusCode>(owned->code), owned->message};
+}
+
+sirocco_status* OutOfMemory() noexcept {
+  // The message is short enough to need no allocation. It is never written.
+  static sirocco_status status{SIROCCO_RESOURCE_EXHAUSTED, "out of memory"};
+  return &status;
+}
+
+std::optional<DType> FindDType(DLDataType dtype) {
+  if (dtype.lanes != 1) return std::nullopt;
+  for (int i = kDTypes.size() - 1; i >= 0; --i) {
+    if (kDTypes[i].code == dtype.code && kDTypes[i].bits == dtype.bits) {
+      return static_cast<DType>(i);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<DeviceId> FindDevice(DLDevice device) {
+  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) {
+    return DeviceId{};
+  }
+  if (device.device_type == kDLCUDA && device.device_id >= 0) {
+    return DeviceId{DeviceId::kCuda, device.device_id};
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<DType> Import(DLDataType dtype) {
+  if (const std::optional<DType> found = FindDType(dtype)) return *found;
+  return absl::UnimplementedError(absl::StrCat(
+      "DLPack dtype with code ", dtype.code, ", ", dtype.bits, " bits and ",
+      dtype.lanes,
+      " lanes; expected bool, u8, i8 to i64, f16, bf16, f32 or f64"));
+}
+
+absl::StatusOr<DeviceId> Import(DLDevice device) {
+  if (const std::optional<DeviceId> found = FindDevice(device)) return *found;
+  return absl::UnimplementedError(
+      absl::StrCat("DLPack device of type ", device.device_type, " and index ",
+                   device.device_id, "; expected the CPU or a CUDA device"));
+}
+
+DLDataType Export(DType dtype) { return kDTypes[static_cast<int>(dtype)]; }
+
+DLDevice Export(DeviceId device) {
+  return {device.kind == DeviceId::kCpu ? kDLCPU : kDLCUDA, device.index};
+}
+
+}  // namespace sirocco::c_api
+
+using sirocco::c_api::OutOfMemory;
+
+sirocco_status* sirocco_status_new(sirocco_code code, const char* message) {
+  try {
+    return new sirocco_status{code == SIROCCO_OK ? SIROCCO_INTERNAL : code,
+                              message};
+  } catch (const std::bad_alloc&) {
+    return OutOfMemory();
+  }
+}
+
+sirocco_code sirocco_status_code(const sirocco_status* status) {
+  return status == nullptr ? SIROCCO_OK : status->code;
+}
+
+const char* sirocco_status_message(const sirocco_status* status) {
+  return status == nullptr ? "" : status->message.c_str();
+}
+
+void sirocco_status_free(sirocco_status* status) {
+  if (status != OutOfMemory()) delete status;
+}
+
+sirocco_status* sirocco_runtime_new(const sirocco_runtime_options* options,
+                                    sirocco_runtime** runtime) {
+  return sirocco::c_api::Guarded([&] {
+    sirocco::CudaPaths paths;
+    if (options != nullptr) {
+      paths.libdevice.assign(
+          options->libdevice_paths,
+          options->libdevice_paths + options->libdevice_path_count);
+    }
+    *runtime = new sirocco_runtime{
+        .runtime = sirocco::Runtime(sirocco::c_api::SystemDevices(paths)),
+        .threads = std::make_shared<sirocco::c_api::DefaultThreads>(),
+        .disabled = sirocco::Environment::Read().disable};
+    return absl::OkStatus();
+  });
+}
+
+void sirocco_runtime_free(sirocco_runtime* runtime) { delete runtime; }
+
+sirocco_stats sirocco_runtime_stats(const sirocco_runtime* runtime) {
+  const sirocco::Stats& stats = runtime->runtime.stats();
+  return {.recordings = stats.recordings,
+          .graphs_compiled = stats.graphs_compiled,
+          .kernels_compiled = stats.kernels_compiled,
+          .disk_hits = stats.disk_hits,
+          .kernel_launches = stats.kernel_launches,
+          .host_calls = stats.host_calls,
+          .breaks = stats.breaks};
+}
+
+bool sirocco_runtime_disabled(const sirocco_runtime* runtime) {
+  return runtime->disabled;
+}

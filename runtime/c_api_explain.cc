@@ -1,0 +1,70 @@
+// The C interface: explanations.
+#include <utility>
+
+#include "runtime/c_api_internal.h"
+#include "symbolic/status.h"
+
+namespace sirocco::c_api {
+namespace {
+
+// The C struct, together with everything that it points to.
+class OwnedExplanation : public sirocco_explanation {
+ public:
+  explicit OwnedExplanation(Explanation explanation)
+      : sirocco_explanation{}, text_(std::move(explanation)) {
+    for (const Explanation::KernelReport& kernel : text_.kernels) {
+      kernels_.push_back({.name = kernel.name.c_str(),
+                          .device = Export(kernel.device),
+                          .launches = kernel.launches,
+                          .origins = List(kernel.origins),
+                          .origin_count = kernel.origins.size(),
+                          .source = kernel.source.c_str(),
+                          .code = kernel.code.c_str()});
+    }
+    graph = text_.graph.c_str();
+    plan = text_.plan.c_str();
+    kernels = kernels_.data();
+    kernel_count = kernels_.size();
+    host_calls = List(text_.host_calls);
+    host_call_count = text_.host_calls.size();
+  }
+
+ private:
+  const char* const* List(const std::vector<std::string>& strings) {
+    std::vector<const char*>& list = lists_.emplace_back();
+    for (const std::string& text : strings) list.push_back(text.c_str());
+    return list.data();
+  }
+
+  Explanation text_;
+  std::vector<sirocco_kernel_report> kernels_;
+  std::vector<std::vector<const char*>> lists_;
+};
+
+}  // namespace
+
+extern "C" {
+
+sirocco_status* sirocco_explain(sirocco_runtime* runtime,
+                                const sirocco_program* program,
+                                const DLDevice* device,
+                                sirocco_explanation** explanation) {
+  return Guarded([&] {
+    std::optional<DeviceId> target;
+    if (device != nullptr) {
+      SIROCCO_ASSIGN_OR_RETURN(target, Import(*device));
+    }
+    SIROCCO_ASSIGN_OR_RETURN(
+        Explanation text,
+        runtime->runtime.Explain(program->program->graph(), target));
+    *explanation = new OwnedExplanation(std::move(text));
+    return absl::OkStatus();
+  });
+}
+
+void sirocco_explanation_free(sirocco_explanation* explanation) {
+  delete static_cast<OwnedExplanation*>(explanation);
+}
+
+}  // extern "C"
+}  // namespace sirocco::c_api
