@@ -1,0 +1,184 @@
+"""Every use of torch's private names.
+
+The compiler's modules take seconds to load, so each is imported where it is used. The native
+module reads `torch`, `LIBRARY`, `find_allocator`, `reinterpret` and `view` from here.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+LIBRARY = torch._C.__file__
+OpOverload = torch._ops.OpOverload
+
+_guards: Any = torch._C._dynamo.guards
+reinterpret = _guards._reinterpret_tensor
+
+type Ints = tuple[int, ...]
+type GraphCompiler = Callable[[torch.fx.GraphModule, Sequence[Any]], Callable[[list[Any]], Any]]
+
+
+def find_allocator(device: torch.device) -> Callable[[Ints, Ints, torch.dtype], Any]:
+    """The private allocators skip the dispatcher, but CUDA's knows only the current device."""
+    if device.type == "cpu" or torch.cuda.device_count() == 1:
+        allocator: Callable[..., Any] = getattr(_guards, f"_empty_strided_{device.type}")
+        return allocator
+    return lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device=device
+    )
+
+
+def view(base: torch.Tensor, shape: Ints, strides: Ints, offset: int) -> torch.Tensor:
+    return base.as_strided(shape, strides, base.storage_offset() + offset)
+
+
+def is_strided(tensor: torch.Tensor) -> bool:
+    """Whether the elements are just what the strides find in memory."""
+    return tensor.layout == torch.strided and not (
+        tensor.is_neg()
+        or tensor.is_conj()
+        or tensor.is_nested
+        or tensor.is_quantized
+        or tensor._is_zerotensor()
+    )
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether a real tensor is what it seems."""
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and is_strided(tensor)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
+    )
+
+
+def same_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
+
+
+# Ops.
+
+
+def writes_operand(op: OpOverload) -> bool:
+    return bool(op._schema.is_mutable)
+
+
+def is_composite(op: OpOverload) -> bool:
+    return bool(op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
+
+
+def is_functionalized_call(target: object) -> bool:
+    """Whether this is the higher-order op that runs a mutating custom op on copies."""
+    return isinstance(target, torch._ops.HigherOrderOperator) and target.name().startswith(
+        "auto_functionalized"
+    )
+
+
+def decompositions(names: Iterable[str]) -> dict[Any, Callable[..., Any]]:
+    from torch._decomp import get_decompositions
+
+    return get_decompositions([getattr(torch.ops.aten, name) for name in names])
+
+
+# Symbolic sizes.
+
+
+def expression(value: int | torch.SymInt | torch.SymFloat) -> Any:
+    """A number's sympy expression, after its environment's replacements."""
+    return value if isinstance(value, int) else value.node.expr
+
+
+def hint(value: torch.SymInt) -> int | None:
+    example = value.node.hint
+    return None if example is None else int(example)
+
+
+def bounds(value: torch.SymInt) -> tuple[int | None, int | None]:
+    """The least and greatest values that Dynamo's guards let through."""
+    node: Any = value.node
+    known = node.shape_env.bound_sympy(node.expr)
+    lower, upper = (int(end) if end.is_Integer else None for end in (known.lower, known.upper))
+    return lower, upper
+
+
+def function_name(expr: Any) -> str:
+    """What kind of node a sympy expression is. Most kinds are torch's own classes."""
+    return type(expr).__name__.removeprefix("OpaqueUnaryFn_")
+
+
+# Dynamo and AOTAutograd.
+
+
+def graph_break(module: torch.fx.GraphModule) -> str | None:
+    """Why and where Dynamo ended this graph before the end of its function, if it did."""
+    cause = getattr(module, "compile_subgraph_reason", None)
+    if cause is None or not cause.graph_break:
+        return None
+    places = [f" at {frame.filename}:{frame.lineno}" for frame in cause.user_stack[-1:]]
+    return f"Dynamo broke the graph{''.join(places)}: {cause.reason.strip().splitlines()[0]}"
+
+
+def is_dynamo_restart(error: Exception) -> bool:
+    """Whether `error` is Dynamo's way of asking to trace again."""
+    from torch._dynamo.exc import RestartAnalysis
+
+    return isinstance(error, RestartAnalysis)
+
+
+@dataclass(frozen=True)
+class Wrapping:
+    """What AOTAutograd does around a forward graph on each call."""
+
+    copies_to_inputs: bool
+    does_nothing: bool  # If this is an inference graph that makes no host call.
+
+
+def current_wrapping() -> Wrapping:
+    """Call this while compiling a forward graph."""
+    facts: Any = torch._guards.TracingContext.get().fw_metadata
+    does_nothing = (
+        not any(each.mutates_data or each.mutates_metadata for each in facts.input_info)
+        and facts.num_outputs_aliased == 0
+        and facts.num_intermediate_bases == 0
+        and facts.grad_enabled_mutation is None
+        and not facts.tokens
+    )
+    return Wrapping(bool(facts.mutated_inp_runtime_indices), does_nothing)
+
+
+def aot_autograd(
+    module: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    table: dict[Any, Callable[..., Any]],
+    inference: GraphCompiler,
+    forward: GraphCompiler,
+    backward: GraphCompiler,
+) -> Callable[..., Any]:
+    """Traces `module` to ATen graphs. What the compilers give takes a list, and empties it."""
+    from torch._dynamo import disable
+    from torch._functorch.aot_autograd import aot_module_simplified
+
+    def boxed(compiler: GraphCompiler, outside_dynamo: bool = False) -> Any:
+        @functools.wraps(compiler)
+        def compile_boxed(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
+            run: Any = compiler(graph, inputs)
+            run = disable(run) if outside_dynamo else run
+            run._boxed_call = True
+            return run
+
+        # The backward pass may start inside a function that Dynamo is watching.
+        return disable(compile_boxed) if outside_dynamo else compile_boxed
+
+    return aot_module_simplified(
+        module,
+        example_inputs,
+        fw_compiler=boxed(forward),
+        bw_compiler=boxed(backward, outside_dynamo=True),
+        inference_compiler=boxed(inference),
+        decompositions=table,
+        keep_inference_input_mutations=True,
+    )

@@ -1,0 +1,7 @@
+"""The table from ATen ops to Sirocco's. ATen's names stop here."""
+
+from sirocco.aten import indexing, movement, pointwise, products, reductions  # noqa: F401
+from sirocco.aten.call import Call, NoRule
+from sirocco.aten.table import Entry, Kind, decompositions, look_up
+
+__all__ = ["Call", "Entry", "Kind", "NoRule", "decompositions", "look_up"]

@@ -1,0 +1,209 @@
+"""Ops that make, copy, join and overwrite tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from sirocco.aten.call import Call, NoRule, Operand, axis_of
+from sirocco.aten.table import RULES, Rule, rule
+from sirocco.graph import CPU, Number, Shape, Size, Value, compute_dtype
+
+# Making tensors. The result's example says all about the shape and the options.
+
+
+def _refuse_pinned(options: dict[str, Any]) -> None:
+    if options.get("pin_memory"):
+        raise NoRule("its result is in pinned memory")
+
+
+def _filled(call: Call, value: Operand, options: dict[str, Any]) -> Value:
+    _refuse_pinned(options)
+    if isinstance(value, Value):
+        return call.tensor(value)
+    dtype, device, shape, strides = call.result
+    return call.graph("full", shape, value, dtype, device, result_strides=strides)
+
+
+def _constant(value: Number) -> Rule:
+    return lambda call, *args, **options: _filled(call, value, options)
+
+
+_ZEROS = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
+_ZEROS += " new_zeros zero zeros zeros_like"
+RULES.update(dict.fromkeys(_ZEROS.split(), _constant(0)))
+RULES.update(dict.fromkeys(("new_ones", "ones", "ones_like"), _constant(1)))
+
+
+@rule("fill", "full", "full_like", "new_full", "scalar_tensor")
+def _full(call: Call, *args: Any, **options: Any) -> Value:
+    return _filled(call, args[-1], options)
+
+
+@rule("arange")
+def _arange(call: Call, *bounds: Any, **options: Any) -> Value:
+    _refuse_pinned(options)
+    start = bounds[0] if len(bounds) > 1 else 0
+    return _sequence(call, start, bounds[2] if len(bounds) > 2 else 1)
+
+
+@rule("prims.iota")
+def _iota(call: Call, length: Size, *, start: Size, step: Size, **options: Any) -> Value:
+    return _sequence(call, start, step)
+
+
+def _sequence(call: Call, start: Number, step: Number) -> Value:
+    dtype, device, (length,), _ = call.result
+    numbers = call.graph("iota", length, device)
+    if isinstance(start, float) or isinstance(step, float):
+        if not dtype.is_floating_point:
+            raise NoRule("it counts in floats and gives integers")
+        numbers = numbers.cast(torch.float64 if device == CPU else compute_dtype(dtype))
+    if step != 1:
+        numbers = numbers * step
+    return numbers if start == 0 else numbers + start
+
+
+# Copies.
+
+
+@rule("_to_copy", "clone", "lift_fresh_copy", "prims.convert_element_type")
+def _to_copy(call: Call, x: Value, *args: Any, **options: Any) -> Value:
+    _refuse_pinned(options)
+    return x
+
+
+@rule("copy")
+def _copy(call: Call, x: Value, src: Value, non_blocking: bool = False) -> Value:
+    return src.with_rank(x.rank)
+
+
+@rule("copy_")
+def _copy_in_place(call: Call, x: Value, src: Value, non_blocking: bool = False) -> Value:
+    call.graph.call("copy_", x, src.cast(x.dtype).to(x.device))
+    return x
+
+
+# Joining.
+
+
+def _concat(call: Call, tensors: Sequence[Value], axis: int) -> Value:
+    if any(each.device != call.result.device for each in tensors):
+        raise NoRule("its operands are on several devices")
+    pieces = [each.cast(call.result.dtype) for each in tensors]
+    return call.graph("concat", pieces, axis, result_strides=call.result.strides)
+
+
+@rule("cat")
+def _cat(call: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
+    # An empty vector joins a tensor of any rank.
+    pieces = [each for each in tensors if each.shape != (0,)]
+    return _concat(call, pieces, dim) if pieces else call.tensor(0)
+
+
+@rule("stack")
+def _stack(call: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
+    axis = dim % len(call.result.shape)
+    return _concat(call, [each.unsqueeze(axis) for each in tensors], axis)
+
+
+@rule("repeat")
+def _repeat(call: Call, x: Value, repeats: Sequence[Size]) -> Value:
+    x = x.with_rank(len(repeats))
+    shape: list[Size] = []
+    strides: list[Size] = []
+    for count, size, stride in zip(repeats, x.shape, x.strides, strict=True):
+        shape += [size] if count == 1 else [count, size]
+        strides += [stride] if count == 1 else [0, stride]
+    return x.restride(shape, strides).reshape(call.result.shape)
+
+
+def _resized(shape: Shape, axis: int, size: Size) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+@rule("constant_pad_nd")
+def _pad(call: Call, x: Value, pad: Sequence[Size], value: Number = 0) -> Value:
+    graph = call.graph
+    for pair in range(len(pad) // 2):
+        axis = x.rank - 1 - pair
+        amounts = pad[2 * pair : 2 * pair + 2]
+        # A negative amount crops. Tracing guarded each sign.
+        before, after = (each if graph.hint(each) < 0 else 0 for each in amounts)
+        shape = _resized(x.shape, axis, x.shape[axis] + before + after)
+        pieces = [x.restride(shape, x.strides, before * x.strides[axis] * -1)]
+        for place, amount in zip((0, 2), amounts, strict=True):
+            if amount != 0 and graph.hint(amount) >= 0:
+                border = graph("full", _resized(shape, axis, amount), value, x.dtype, x.device)
+                pieces.insert(place, border)
+        x = graph("concat", pieces, axis) if len(pieces) > 1 else pieces[0]
+    return x
+
+
+def _triangle(keep: str) -> Rule:
+    def apply(call: Call, x: Value, diagonal: Size = 0) -> Value:
+        graph = call.graph
+        rows, columns = (graph.positions(x.shape[i - 2], i, 2, x.device) for i in range(2))
+        return graph("where", graph(keep, columns - rows, diagonal), x, call.tensor(0))
+
+    return apply
+
+
+RULES.update({"tril": _triangle("le"), "triu": _triangle("ge")})
+
+
+# What is left of a write through a view, once mutation is removed.
+
+
+def _from_front(call: Call, index: Size, size: Size) -> Size:
+    """Tracing guarded the sign."""
+    return call.graph.builder.max(index + size, 0) if call.graph.hint(index) < 0 else index
+
+
+@rule("slice_scatter")
+def _slice_scatter(
+    call: Call,
+    x: Value,
+    src: Value,
+    dim: int = 0,
+    start: Size | None = None,
+    end: Size | None = None,
+    step: Size = 1,
+) -> Value:
+    if 0 in src.shape:
+        return x
+    axis = axis_of(x, dim)
+    result = call.copy(x)
+    stride = result.strides[axis]
+    skip = _from_front(call, start or 0, x.shape[axis]) * stride
+    window = result.restride(src.shape, _resized(result.strides, axis, stride * step), skip)
+    call.graph.call("copy_", window, call.tensor(src))
+    return result
+
+
+@rule("select_scatter")
+def _select_scatter(call: Call, x: Value, src: Value, dim: int, index: Size) -> Value:
+    axis = axis_of(x, dim)
+    result = call.copy(x)
+    window = call.graph("select", result, axis, _from_front(call, index, x.shape[axis]))
+    call.graph.call("copy_", window, call.tensor(src))
+    return result
+
+
+@rule("as_strided", "prims.as_strided")
+def _as_strided(
+    call: Call, x: Value, size: Shape, stride: Shape, storage_offset: Size | None = None
+) -> None:
+    call.layouts.check_window(x, size, stride, storage_offset)
+
+
+@rule("as_strided_scatter")
+def _as_strided_scatter(
+    call: Call, x: Value, src: Value, size: Shape, stride: Shape, storage_offset: Size | None = None
+) -> Value:
+    if call.layouts.is_view(x):
+        raise NoRule("its operand is a view")
+    call.layouts.check_window(x, size, stride, storage_offset)
+    result = call.copy(x)
+    call.graph.call("copy_", result.restride(size, stride, storage_offset or 0), call.tensor(src))
+    return result

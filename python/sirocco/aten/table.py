@@ -1,0 +1,113 @@
+"""How each ATen op is treated."""
+
+import enum
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from sirocco import _torch
+from sirocco.aten.call import Call
+from sirocco.errors import Unsupported
+from sirocco.graph import Value
+
+# Takes a Call and then the op's own arguments, under the names of its schema. It may give its
+# results in any dtype and layout, since they are then rounded and laid out as eager's are.
+type Rule = Callable[..., Any]
+
+
+class Kind(enum.Enum):
+    COMPUTED = enum.auto()
+    VIEW = enum.auto()  # A rule, if there is one, only checks the arguments.
+    WRITE = enum.auto()  # The rule gives the operand that it wrote.
+    IGNORED = enum.auto()
+    HOST = enum.auto()
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Kind
+    rule: Rule | None = None
+    takes_reals: bool = False  # Whether its floats may depend on sizes.
+    may_alias: bool = False
+    # Whether the op depends on the storage of its first operand, which the host does not get.
+    needs_storage: bool = False
+    # Whether the results are still being written when the op returns.
+    is_asynchronous: bool = False
+
+    def apply(self, call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        assert self.rule is not None
+        made = self.rule(call, *args, **kwargs)
+        return [made] if isinstance(made, Value) else made
+
+    def runs_on_host(self, args: Sequence[Any]) -> bool:
+        return not (self.needs_storage and isinstance(args[0], Value))
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    """Names are of one overload, as in "max.dim", or of all the others, as in "max"."""
+
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+# Their schemas do not say so.
+_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
+# Dynamo's guards already hold these.
+_IGNORED = ("_assert_tensor_metadata",)
+
+# Torch's decompositions are slow to trace, so they serve only the long tail and the backward pass.
+# None is of a random op: that would change the random stream.
+_DECOMPOSED = """
+    _fused_rms_norm_backward _log_softmax_backward_data _native_batch_norm_legit
+    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _softmax_backward_data
+    elu elu_backward embedding_dense_backward eye gelu_backward glu hardsigmoid_backward
+    hardswish_backward hardtanh_backward leaky_relu_backward linalg_vector_norm logsumexp mish
+    mse_loss mse_loss_backward nan_to_num native_batch_norm_backward native_dropout_backward
+    native_group_norm native_group_norm_backward native_layer_norm_backward nll_loss_backward
+    nll_loss_forward roll select_backward sigmoid_backward silu_backward slice_backward softplus
+    softplus_backward tanh_backward threshold_backward
+"""
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    return _torch.decompositions(_DECOMPOSED.split())
+
+
+@functools.cache
+def look_up(op: Any) -> Entry:
+    if _torch.is_functionalized_call(op):
+        return Entry(Kind.HOST, may_alias=True)
+    if not isinstance(op, _torch.OpOverload):
+        raise Unsupported("it is a higher-order op, or has an effect")
+    namespace, name, overload = str(op).split(".")
+    built_in = namespace in ("aten", "prims")
+    if namespace != "aten":
+        name = f"{namespace}.{name}"
+    found = RULES.get(f"{name}.{overload}", RULES.get(name))
+    needs_storage = "as_strided" in name
+    if _torch.writes_operand(op):
+        if found is None:
+            raise Unsupported("it writes to an operand")
+        return Entry(Kind.WRITE, found, may_alias=True, needs_storage=True)
+    if name in _IGNORED:
+        return Entry(Kind.IGNORED)
+    if name in _VIEWS or (built_in and op.is_view and not _torch.is_composite(op)):
+        return Entry(Kind.VIEW, found, may_alias=True, needs_storage=needs_storage)
+    return Entry(
+        Kind.HOST if found is None else Kind.COMPUTED,
+        found,
+        takes_reals=torch.Tag.pointwise in op.tags,
+        may_alias=not built_in or bool(op.is_view),
+        needs_storage=needs_storage,
+        is_asynchronous="c10d" in namespace and not name.endswith("wait_tensor"),
+    )

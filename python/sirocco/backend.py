@@ -1,0 +1,162 @@
+"""The torch.compile backend: Dynamo traces, AOTAutograd gives ATen graphs, Sirocco compiles."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from sirocco import _native, _torch, aten, runtime
+from sirocco.errors import FallbackWarning, Refused, Unsupported
+from sirocco.explanation import note_break
+from sirocco.fx_graph import compile_fx
+from sirocco.options import Options, parse_options
+
+type Function = Callable[..., Any]
+type BoxedFunction = Callable[[list[Any]], Any]
+
+
+def compile_graph(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, object] | None = None,
+    name: str | None = None,
+) -> Function:
+    """What `torch.compile(..., backend="sirocco")` calls for each graph that Dynamo traces."""
+    settings = parse_options(mode, options)
+    if runtime.core.disabled:
+        return _in_eager(module, "SIROCCO_DISABLE is set")
+    try:
+        return _Compilation(module, name or "graph", settings).compile(example_inputs)
+    except Exception as error:
+        if settings.strict or _torch.is_dynamo_restart(error):
+            raise
+        return _fall_back(module, error)
+
+
+class _Compilation:
+    """One of Dynamo's graphs on its way through AOTAutograd."""
+
+    def __init__(self, module: GraphModule, name: str, options: Options) -> None:
+        self._module = module
+        self._name = name
+        self._options = options
+        self._break = _torch.graph_break(module)
+        self._copies_to_inputs = False
+        self._bare: _native.Program | None = None
+
+    def compile(self, example_inputs: Sequence[Any]) -> Function:
+        if self._break and self._options.strict:
+            raise Unsupported(self._break)
+        # Dynamo guards the kind of each tensor, so once is enough.
+        for example in example_inputs:
+            if isinstance(example, list | tuple | dict):
+                raise Unsupported("an input is a container")
+            if isinstance(example, torch.Tensor) and not _torch.is_plain(example):
+                raise Unsupported("an input is a subclass, or is not a plain strided tensor")
+        wrapped = _torch.aot_autograd(
+            self._module,
+            example_inputs,
+            aten.decompositions(),
+            inference=functools.partial(self._forward, argument_count=len(example_inputs)),
+            forward=self._forward,
+            backward=functools.partial(_backward, f"{self._name}_backward", self._options),
+        )
+        if self._break:
+            runtime.count_break()
+        return self._bare or _cover_overlap(wrapped, self._module, self._copies_to_inputs)
+
+    def _forward(
+        self, graph: GraphModule, inputs: Sequence[Any], argument_count: int | None = None
+    ) -> BoxedFunction:
+        """`argument_count` is that of Dynamo's graph, and is given for inference only."""
+        program, makes_host_calls = compile_fx(graph, self._name, self._options)
+        program.notes = self._break
+        wrapping = _torch.current_wrapping()
+        self._copies_to_inputs = wrapping.copies_to_inputs
+        if wrapping.does_nothing and not makes_host_calls and len(inputs) == argument_count:
+            self._bare = program
+        return _boxed(program.run)
+
+
+def _backward(
+    name: str, options: Options, graph: GraphModule, inputs: Sequence[Any]
+) -> BoxedFunction:
+    try:
+        program, _ = compile_fx(graph, name, options)
+    except Exception as error:
+        if options.strict:
+            raise
+        eager = _fall_back(graph, error)
+        return _boxed(lambda arguments: eager(*arguments))
+    # Nothing guards the gradients that come in.
+    names = [node.name for node in graph.graph.find_nodes(op="placeholder")]
+    gradients = [place for place, each in enumerate(names) if each.startswith("tangents")]
+    otherwise = _in_eager(graph, "a gradient is not a plain strided tensor")
+
+    def run(arguments: list[Any]) -> Any:
+        if all(_torch.is_plain(arguments[place]) for place in gradients):
+            return program.run(arguments)
+        return otherwise(*arguments)
+
+    return _boxed(run)
+
+
+def _boxed(function: BoxedFunction) -> BoxedFunction:
+    def run(arguments: list[Any]) -> Any:
+        results = function(arguments)
+        arguments.clear()
+        return results
+
+    return run
+
+
+def _cover_overlap(compiled: Function, module: GraphModule, check_first: bool) -> Function:
+    """AOTAutograd's graphs are wrong once a written input overlaps another, and it never checks.
+
+    The core refuses such a call if the write is in its graph. Otherwise the check must come first.
+    """
+    eager = _in_eager(module, "an input that the graph writes overlaps another")
+
+    def run(*arguments: Any) -> Any:
+        if check_first and _any_overlap(arguments):
+            return eager(*arguments)
+        try:
+            return compiled(*arguments)
+        except Refused:
+            if not _any_overlap(arguments):
+                raise
+        return eager(*arguments)
+
+    return run
+
+
+def _any_overlap(arguments: Sequence[Any]) -> bool:
+    storages = [each.untyped_storage() for each in arguments if isinstance(each, torch.Tensor)]
+    end = 0
+    for start, length in sorted((each.data_ptr(), each.nbytes()) for each in storages):
+        if start < end:
+            return True
+        end = start + length
+    return False
+
+
+def _fall_back(module: GraphModule, error: Exception) -> Function:
+    reason = str(error)
+    if not isinstance(error, Unsupported):
+        reason = f"the compiler failed: {type(error).__name__}: {reason}"
+    warnings.warn(f"Sirocco runs a graph in eager PyTorch: {reason}", FallbackWarning, stacklevel=1)
+    runtime.count_break()
+    return _in_eager(module, reason)
+
+
+def _in_eager(module: GraphModule, reason: str) -> Function:
+    def run(*arguments: Any) -> Any:
+        note_break(reason)
+        return module.forward(*arguments)
+
+    return run

@@ -1,0 +1,87 @@
+"""Records the ATen graphs that AOTAutograd makes."""
+
+import functools
+import operator
+import os
+import re
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from sirocco import _native
+from sirocco.errors import Unsupported
+from sirocco.graph import Origin
+from sirocco.options import Options
+from sirocco.recorder import Recorder
+
+_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_MODULE_KEY = re.compile(r"""\._modules\[['"]([^'"]+)['"]\]""")
+_ROOT_MODULE = re.compile(r"^[LG]\[[^\]]*\]\.?")
+
+
+def compile_fx(
+    module: torch.fx.GraphModule, name: str, options: Options
+) -> tuple[_native.Program, bool]:
+    """Gives the program, and whether it makes host calls."""
+    graph = module.graph
+    placeholders = graph.find_nodes(op="placeholder")
+    recorder = Recorder(name, [(node.name, node.meta.get("val")) for node in placeholders], options)
+    values: dict[Node, Any] = dict(zip(placeholders, recorder.inputs, strict=True))
+
+    def load(node: Node) -> Any:
+        # Arithmetic on sizes is not recorded: the example says what it comes to.
+        return values[node] if node in values else recorder.number(node.meta["val"])
+
+    for node in graph.nodes:
+        if node.op == "get_attr":
+            values[node] = recorder.constant(node.name, operator.attrgetter(node.target)(module))
+        elif node.target is operator.getitem:
+            values[node] = load(node.args[0])[node.args[1]]
+        elif node.op == "call_function":
+            origin = _origin(node)
+            try:
+                if node.meta.get("unbacked_bindings"):
+                    raise Unsupported("it gives a size or number that depends on data")
+                example = node.meta.get("val")
+                if not isinstance(example, _NUMBERS):
+                    args, kwargs = map_arg((node.args, node.kwargs), load)
+                    values[node] = recorder.apply(
+                        node.target, args, kwargs, example, _used(node), origin
+                    )
+            except Unsupported as error:
+                raise Unsupported(f"{origin}: {error}") from error
+    results = map_arg(graph.output_node().args[0], load)
+    return recorder.finish(results), recorder.makes_host_calls  # type: ignore[arg-type]
+
+
+def _used(node: Node) -> set[Any]:
+    return {user.args[1] for user in node.users if user.target is operator.getitem}
+
+
+def _origin(node: Node) -> Origin:
+    modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
+    layer = _layer(next(reversed(modules.values()))[0]) if modules else ""
+    return Origin(_op_name(node.target), layer, *_user_line(node.meta.get("stack_trace") or ""))
+
+
+@functools.lru_cache(maxsize=1024)
+def _op_name(op: Any) -> str:
+    return str(getattr(op, "overloadpacket", op))
+
+
+@functools.lru_cache(maxsize=1024)
+def _layer(source: str) -> str:
+    return _ROOT_MODULE.sub("", _MODULE_KEY.sub(r".\1", source))
+
+
+@functools.lru_cache(maxsize=1024)
+def _user_line(stack_trace: str) -> tuple[str, int]:
+    """The innermost frame that is not torch's own, if there is one."""
+    frames = _FRAME.findall(stack_trace)
+    own = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)]
+    file, line = (own or frames or [("", 0)])[-1]
+    return file, int(line)

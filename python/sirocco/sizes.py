@@ -1,0 +1,144 @@
+"""Turns torch's symbolic numbers into the graph's."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from sirocco import _torch
+from sirocco.errors import Unsupported
+from sirocco.graph import Graph, Size, Spec, Value
+
+type Integer = int | torch.SymInt
+
+_LOWEST, _HIGHEST = -(2**63), 2**63 - 1
+_HINT_IF_UNKNOWN = 64
+
+# From the names of sympy's functions to those of ops on f64.
+_REAL_OPS = {
+    "Add": "add",
+    "Mul": "mul",
+    "Pow": "pow",
+    "FloatPow": "pow",
+    "FloatTrueDiv": "div",
+    "IntTrueDiv": "div",
+    "Min": "min",
+    "Max": "max",
+    "sqrt": "sqrt",
+    "log2": "log2",
+}
+
+
+class Sizes:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        builder = graph.builder
+        self._known: dict[Any, Size] = {}
+        self._folds: dict[str, Callable[[Any, Any], Size]] = {
+            "Add": operator.add,
+            "Mul": operator.mul,
+            "FloorDiv": builder.floor_div,
+            "CleanDiv": builder.floor_div,
+            "Mod": builder.mod,
+            "PythonMod": builder.mod,
+            "Min": builder.min,
+            "Max": builder.max,
+        }
+
+    def declare(self, given: Sequence[Integer]) -> None:
+        """Makes the symbols, from every size, stride and integer of the inputs."""
+        symbolic = {_torch.expression(each): each for each in given if not isinstance(each, int)}
+        for expr, value in symbolic.items():
+            if expr.is_Symbol:
+                self._known[expr] = self._symbol(value)
+        # A call can read only a symbol that stands alone, so the rest get one of their own.
+        for expr, value in symbolic.items():
+            try:
+                self._integer(expr)
+            except Unsupported:
+                self._known[expr] = self._symbol(value)
+
+    def integer(self, value: Integer) -> Size:
+        return value if isinstance(value, int) else self._integer(_torch.expression(value))
+
+    def difference(self, a: Integer, b: Integer) -> Size:
+        """`a - b`, which may be known though neither is."""
+        result = _torch.expression(a) - _torch.expression(b)
+        return result if isinstance(result, int) else self._integer(result)
+
+    def spec(self, example: torch.Tensor) -> Spec:
+        shape = tuple(map(self._length, example.shape))
+        return Spec(
+            example.dtype, example.device, shape, tuple(map(self.integer, example.stride()))
+        )
+
+    def real(self, expr: Any, device: torch.device) -> Value:
+        """Computes a float that depends on sizes, as a tensor of rank 0."""
+        graph = self._graph
+        name = _torch.function_name(expr)
+        if name == "ToFloat":
+            return self.real(expr.args[0], device)
+        if expr.is_Number or expr.is_integer:
+            number = float(expr) if expr.is_Number else self._integer(expr)
+            return graph("full", (), number, torch.float64, device)
+        if name not in _REAL_OPS:
+            raise Unsupported(f"the number {expr} cannot be computed from the inputs' sizes")
+        operands = [self.real(each, device) for each in expr.args]
+        if len(operands) == 1:
+            return graph(_REAL_OPS[name], *operands)
+        return functools.reduce(lambda a, b: graph(_REAL_OPS[name], a, b), operands)
+
+    def _length(self, value: Integer) -> Size:
+        size = self.integer(value)
+        # Only the constant 1 broadcasts. The comparison has Dynamo guard it.
+        if not isinstance(value, int) and _torch.hint(value) == 1 and bool(value == 1):
+            return 1
+        return size
+
+    def _symbol(self, value: torch.SymInt) -> Size:
+        lower, upper = _torch.bounds(value)
+        hint = _torch.hint(value)
+        return self._graph.builder.symbol(
+            _LOWEST if lower is None else max(lower, _LOWEST),
+            _HIGHEST if upper is None else min(upper, _HIGHEST),
+            _HINT_IF_UNKNOWN if hint is None else hint,
+        )
+
+    def _integer(self, expr: Any) -> Size:
+        size = self._known.get(expr)
+        if size is None:
+            size = self._known[expr] = self._convert(expr)
+        return size
+
+    def _convert(self, expr: Any) -> Size:
+        if expr.is_Integer:
+            return int(expr)
+        name = _torch.function_name(expr)
+        if name in self._folds:
+            return functools.reduce(self._folds[name], map(self._integer, expr.args))
+        if name in ("Pow", "PowByNatural") and expr.args[1].is_Integer and expr.args[1] >= 0:
+            factors: list[Any] = [self._integer(expr.args[0])] * int(expr.args[1])
+            power: Size = math.prod(factors)
+            return power
+        if expr.args and _torch.function_name(expr.args[0]) == "IntTrueDiv":
+            a, b = map(self._integer, expr.args[0].args)
+            if name == "CeilToInt":
+                return self._graph.builder.floor_div(a + b - 1, b)
+            if name == "FloorToInt" or (name == "TruncToInt" and expr.args[0].args[0].is_positive):
+                return self._graph.builder.floor_div(a, b)
+        raise Unsupported(f"the size {expr} cannot be computed from the inputs' sizes")
+
+
+@dataclass(frozen=True)
+class Real:
+    """A Python float that depends on sizes."""
+
+    sizes: Sizes
+    expr: Any
+
+    def on(self, device: torch.device) -> Value:
+        return self.sizes.real(self.expr, device)

@@ -1,0 +1,215 @@
+#include "python/src/call.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/container/fixed_array.h"
+
+namespace sirocco::python {
+namespace {
+
+nb::handle Owner(const sirocco_value& value) {
+  return static_cast<PyObject*>(value.owner);
+}
+
+void Release(void* /*context*/, void* owner) {
+  Py_DECREF(static_cast<PyObject*>(owner));
+}
+
+bool SameShape(const DLTensor& a, const DLTensor& b) {
+  return std::equal(a.shape, a.shape + a.ndim, b.shape, b.shape + b.ndim);
+}
+
+bool SameStrides(const DLTensor& a, const DLTensor& b) {
+  return std::equal(a.strides, a.strides + a.ndim, b.strides);
+}
+
+// Whether the core may treat `tensor` as memory that it asked for as `wanted`.
+bool Serves(const DLTensor& tensor, const DLTensor& wanted) {
+  constexpr uintptr_t kAlignment = 64;
+  const uintptr_t address =
+      reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
+  for (int axis = 0; axis < wanted.ndim; ++axis) {
+    if (wanted.shape[axis] > 1 &&
+        tensor.strides[axis] != wanted.strides[axis]) {
+      return false;
+    }
+  }
+  return address % kAlignment == 0;
+}
+
+bool SameType(const DLTensor& a, const DLTensor& b) {
+  return SameShape(a, b) && a.dtype.code == b.dtype.code &&
+         a.dtype.bits == b.dtype.bits &&
+         (a.device.device_type == kDLCUDA) ==
+             (b.device.device_type == kDLCUDA) &&
+         (a.device.device_type != kDLCUDA ||
+          a.device.device_id == b.device.device_id);
+}
+
+void HandOver(nb::object tensor, const DLTensor& memory, sirocco_value& value) {
+  value.tensor.data = memory.data;
+  value.tensor.byte_offset = memory.byte_offset;
+  value.owner = tensor.release().ptr();
+}
+
+}  // namespace
+
+Call::Call(Runtime& runtime, const Wiring& wiring, nb::handle arguments)
+    : runtime_(runtime), wiring_(wiring) {
+  if (wiring.host_calls.empty()) {
+    // A tuple, since another thread could change a list while kernels run.
+    frame_ = nb::tuple(arguments);
+  } else {
+    nb::list frame;
+    frame.extend(arguments);
+    for (const nb::object& extra : wiring.extras) frame.append(extra);
+    frame_ = std::move(frame);
+  }
+  if (nb::len(arguments) != wiring.argument_count) {
+    nb::raise_type_error("the graph takes %zu arguments, and got %zu",
+                         wiring.argument_count, nb::len(arguments));
+  }
+}
+
+nb::list Call::Run(const sirocco_program* program) {
+  absl::FixedArray<sirocco_value, 16> inputs(wiring_.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Import(At(wiring_.inputs[i]), inputs[i]);
+  }
+  const sirocco_host host = {.context = this,
+                             .allocate = Callback<&Call::Allocate>,
+                             .release = Release,
+                             .call = Callback<&Call::CallHost>,
+                             .deliver = Callback<&Call::Deliver>,
+                             .stream = Callback<&Call::Stream>,
+                             .thread_count = ThreadCount,
+                             .parallel = Parallel};
+  sirocco_status* status =
+      sirocco_program_run(program, inputs.data(), inputs.size(), &host);
+  if (error_) {
+    sirocco_status_free(status);
+    std::rethrow_exception(error_);
+  }
+  runtime_.Check(status);
+  nb::list results;
+  for (const size_t place : wiring_.results) results.append(At(place));
+  return results;
+}
+
+template <auto kMethod, typename... Arguments>
+sirocco_status* Call::Callback(void* context, Arguments... arguments) {
+  Call& call = *static_cast<Call*>(context);
+  try {
+    (call.*kMethod)(arguments...);
+    return nullptr;
+  } catch (const std::exception&) {
+    call.error_ = std::current_exception();
+    return sirocco_status_new(SIROCCO_ABORTED, "Python raised an exception");
+  }
+}
+
+int32_t Call::ThreadCount(void* context) {
+  Call& call = *static_cast<Call*>(context);
+  call.thread_count_ = call.runtime_.ThreadCount();
+  return call.thread_count_;
+}
+
+void Call::Parallel(void* context, void (*worker)(void*, int32_t), void* job) {
+  Call& call = *static_cast<Call*>(context);
+  const nb::gil_scoped_release release;
+  call.runtime_.threads().Run(call.thread_count_, worker, job);
+}
+
+nb::handle Call::At(size_t place) const {
+  if (std::cmp_less(place, Py_SIZE(frame_.ptr()))) {
+    return PySequence_Fast_GET_ITEM(frame_.ptr(), place);
+  }
+  place -= wiring_.argument_count;
+  return place < wiring_.extras.size()
+             ? wiring_.extras[place]
+             : outputs_[place - wiring_.extras.size()];
+}
+
+void Call::Import(nb::handle object, sirocco_value& value) const {
+  value.is_tensor = !PyLong_Check(object.ptr());
+  if (!value.is_tensor) {
+    value.integer = PyLong_AsLongLong(object.ptr());
+    if (value.integer == -1 && PyErr_Occurred() != nullptr) {
+      throw nb::python_error();
+    }
+    return;
+  }
+  if (!runtime_.IsTensor(object)) {
+    nb::raise_type_error("the graph takes tensors and integers, and got a %s",
+                         Py_TYPE(object.ptr())->tp_name);
+  }
+  runtime_.Describe(object, value.tensor);
+  value.owner = object.ptr();
+  value.offset = 0;
+}
+
+nb::object Call::Export(const sirocco_value& value, bool is_view) const {
+  if (!value.is_tensor) return nb::int_(value.integer);
+  const nb::handle owner = Owner(value);
+  if (is_view) return runtime_.View(owner, value.tensor, value.offset);
+  DLTensor whole;
+  runtime_.Describe(owner, whole);
+  if (value.offset == 0 && SameShape(whole, value.tensor) &&
+      SameStrides(whole, value.tensor)) {
+    return nb::borrow(owner);
+  }
+  return runtime_.Reinterpret(owner, value.tensor, value.offset);
+}
+
+void Call::Allocate(sirocco_value* value) {
+  nb::object tensor = runtime_.Allocate(value->tensor);
+  DLTensor memory;
+  runtime_.Describe(tensor, memory);
+  HandOver(std::move(tensor), memory, *value);
+}
+
+void Call::CallHost(int64_t id, const sirocco_value* operands,
+                    size_t operand_count, sirocco_value* results,
+                    size_t result_count) {
+  nb::list arguments;
+  for (size_t i = 0; i < operand_count; ++i) {
+    arguments.append(Export(operands[i], /*is_view=*/false));
+  }
+  const nb::object& function = wiring_.host_calls.at(id);
+  const nb::object returned = function(arguments, frame_);
+
+  absl::FixedArray<nb::object, 4> tensors(result_count);
+  absl::FixedArray<DLTensor, 4> memory(result_count);
+  for (size_t i = 0; i < result_count; ++i) {
+    tensors[i] = returned[i];
+    const bool is_tensor = runtime_.IsTensor(tensors[i]);
+    if (is_tensor) runtime_.Describe(tensors[i], memory[i]);
+    if (!is_tensor || !SameType(memory[i], results[i].tensor)) {
+      nb::raise(
+          "%s gave a result of another dtype, shape or device than its "
+          "fake implementation declares",
+          nb::str(function).c_str());
+    }
+    if (!Serves(memory[i], results[i].tensor)) {
+      tensors[i] =
+          runtime_.Allocate(results[i].tensor).attr("copy_")(tensors[i]);
+      runtime_.Describe(tensors[i], memory[i]);
+    }
+  }
+  for (size_t i = 0; i < result_count; ++i) {
+    HandOver(std::move(tensors[i]), memory[i], results[i]);
+  }
+}
+
+void Call::Deliver(const sirocco_value* outputs, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    outputs_.push_back(Export(outputs[i], wiring_.views[i]));
+  }
+}
+
+void Call::Stream(int32_t device_index, void** stream) {
+  *stream = runtime_.Stream(device_index);
+}
+
+}  // namespace sirocco::python

@@ -1,0 +1,45 @@
+// One call of a program, with torch as its host.
+#pragma once
+
+#include <exception>
+
+#include "absl/container/inlined_vector.h"
+#include "python/src/program.h"
+
+namespace sirocco::python {
+
+class Call {
+ public:
+  Call(Runtime& runtime, const Wiring& wiring, nb::handle arguments);
+
+  // An exception that Python raised during the call is raised again as itself.
+  nb::list Run(const sirocco_program* program);
+
+ private:
+  // Adapts a method to the C interface, which no exception may cross.
+  template <auto kMethod, typename... Arguments>
+  static sirocco_status* Callback(void* context, Arguments... arguments);
+  static int32_t ThreadCount(void* context);
+  static void Parallel(void* context, void (*worker)(void*, int32_t),
+                       void* job);
+
+  nb::handle At(size_t place) const;
+  void Import(nb::handle object, sirocco_value& value) const;
+  nb::object Export(const sirocco_value& value, bool is_view) const;
+
+  void Allocate(sirocco_value* value);
+  void CallHost(int64_t id, const sirocco_value* operands, size_t operand_count,
+                sirocco_value* results, size_t result_count);
+  void Deliver(const sirocco_value* outputs, size_t count);
+  void Stream(int32_t device_index, void** stream);
+
+  Runtime& runtime_;
+  const Wiring& wiring_;
+  // The arguments, and the extras too if there are host calls to change them.
+  nb::object frame_;
+  absl::InlinedVector<nb::object, 4> outputs_;
+  int thread_count_ = 1;
+  std::exception_ptr error_;
+};
+
+}  // namespace sirocco::python

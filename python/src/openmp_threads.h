@@ -1,0 +1,28 @@
+// Torch's own OpenMP threads. A second pool would fight them for the cores.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace sirocco::python {
+
+class OpenMpThreads {
+ public:
+  // Finds the OpenMP runtime that the loaded `library` calls.
+  explicit OpenMpThreads(const std::string& library);
+
+  // False if torch has no OpenMP, and in a forked child.
+  bool usable() const { return parallel_ != nullptr; }
+  // The parent's threads do not exist in a child, and OpenMP would wait for
+  // them for ever.
+  void NoteFork() { parallel_ = nullptr; }
+  void Run(int threads, void (*worker)(void* job, int32_t index),
+           void* job) const;
+
+ private:
+  void (*parallel_)(void (*body)(void*), void* data, unsigned threads,
+                    unsigned flags) = nullptr;
+  int (*thread_index_)() = nullptr;
+};
+
+}  // namespace sirocco::python

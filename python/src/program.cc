@@ -1,0 +1,123 @@
+#include "python/src/program.h"
+
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "python/src/call.h"
+
+namespace sirocco::python {
+namespace {
+
+std::vector<nb::object> Objects(nb::handle items) {
+  std::vector<nb::object> objects;
+  for (const nb::handle item : items) objects.push_back(nb::borrow(item));
+  return objects;
+}
+
+Wiring ToWiring(nb::handle from) {
+  Wiring wiring = {
+      .argument_count = nb::cast<size_t>(from.attr("argument_count")),
+      .extras = Objects(from.attr("extras")),
+      .inputs = nb::cast<std::vector<size_t>>(from.attr("inputs")),
+      .results = nb::cast<std::vector<size_t>>(from.attr("results")),
+      .views = nb::cast<std::vector<bool>>(from.attr("views")),
+      .host_calls = Objects(from.attr("host_calls"))};
+  const auto all_below = [](const std::vector<size_t>& places, size_t end) {
+    return std::ranges::all_of(places,
+                               [end](size_t place) { return place < end; });
+  };
+  const size_t given = wiring.argument_count + wiring.extras.size();
+  const nb::object outputs = from.attr("outputs");
+  if (wiring.views.size() != nb::len(outputs) ||
+      !all_below(wiring.inputs, given) ||
+      !all_below(wiring.results, given + wiring.views.size())) {
+    throw nb::value_error("the wiring names a place outside the frame");
+  }
+  return wiring;
+}
+
+nb::list Strings(const char* const* strings, size_t count) {
+  nb::list list;
+  for (size_t i = 0; i < count; ++i) list.append(strings[i]);
+  return list;
+}
+
+nb::dict Report(const Runtime& runtime, const sirocco_kernel_report& kernel) {
+  nb::dict report;
+  report["name"] = kernel.name;
+  report["device"] = runtime.ToPython(kernel.device);
+  report["launches"] = kernel.launches;
+  report["origins"] = Strings(kernel.origins, kernel.origin_count);
+  report["source"] = kernel.source;
+  report["code"] = kernel.code;
+  return report;
+}
+
+}  // namespace
+
+Program::Program(const Builder& builder, nb::handle wiring)
+    : runtime_object_(nb::borrow(builder.runtime_object())),
+      runtime_(builder.runtime()),
+      wiring_(ToWiring(wiring)) {
+  ArgumentStore store;
+  const sirocco_argument_list outputs =
+      builder.ToArguments(wiring.attr("outputs"), store);
+  sirocco_program* handle = nullptr;
+  sirocco_status* status = nullptr;
+  {
+    const nb::gil_scoped_release release;
+    status =
+        sirocco_compile(runtime_.handle(), builder.handle(), outputs, &handle);
+  }
+  runtime_.Check(status);
+  handle_.reset(handle);
+}
+
+nb::list Program::Call(nb::handle arguments) const {
+  if (!runtime_.watcher.is_none()) {
+    const nb::object watcher = runtime_.watcher;
+    watcher(nb::find(*this));
+  }
+  return python::Call(runtime_, wiring_, arguments).Run(handle_.get());
+}
+
+nb::dict Program::Explain(nb::handle device) const {
+  const std::optional<DLDevice> target = runtime_.AsDevice(device);
+  if (!target && !device.is_none()) {
+    throw nb::value_error("explain: the device must be the CPU or a CUDA one");
+  }
+  sirocco_explanation* text = nullptr;
+  sirocco_status* status = nullptr;
+  {
+    const nb::gil_scoped_release release;
+    status = sirocco_explain(runtime_.handle(), handle_.get(),
+                             target ? &*target : nullptr, &text);
+  }
+  runtime_.Check(status);
+  const Owned<sirocco_explanation, sirocco_explanation_free> owned(text);
+  nb::list kernels;
+  for (size_t i = 0; i < text->kernel_count; ++i) {
+    kernels.append(Report(runtime_, text->kernels[i]));
+  }
+  nb::dict report;
+  report["graph"] = text->graph;
+  report["plan"] = text->plan;
+  report["kernels"] = kernels;
+  report["host_calls"] = Strings(text->host_calls, text->host_call_count);
+  return report;
+}
+
+void BindProgram(nb::module_& module) {
+  nb::class_<Program>(module, "Program")
+      .def(nb::init<const Builder&, nb::handle>())
+      .def("run", &Program::Call)
+      .def("__call__",
+           [](const Program& program, const nb::args& arguments) {
+             return program.Call(arguments);
+           })
+      .def("explain", &Program::Explain, nb::arg().none())
+      .def_rw("notes", &Program::notes, nb::arg().none());
+}
+
+}  // namespace sirocco::python

@@ -1,0 +1,46 @@
+// A compiled graph as a Python callable.
+#pragma once
+
+#include <vector>
+
+#include "python/src/builder.h"
+#include "python/src/runtime.h"
+
+namespace sirocco::python {
+
+// A call works on a frame: its arguments, then `extras`, then the graph's
+// outputs. So what the core cannot hold, or has no need to see, passes by it.
+struct Wiring {
+  size_t argument_count = 0;
+  // Constants, and places for host calls to keep values in.
+  std::vector<nb::object> extras;
+  std::vector<size_t> inputs;   // The place of each of the graph's inputs.
+  std::vector<size_t> results;  // The place of each of the call's results.
+  // For each of the graph's outputs, whether autograd must know it as a view.
+  std::vector<bool> views;
+  // Each takes its operands and the frame, and gives a list of tensors.
+  std::vector<nb::object> host_calls;
+};
+
+class Program {
+ public:
+  // `wiring` has the attributes of Wiring, and `outputs` for the graph's.
+  Program(const Builder& builder, nb::handle wiring);
+
+  // `arguments` is a tuple or a list.
+  nb::list Call(nb::handle arguments) const;
+  nb::dict Explain(nb::handle device) const;
+
+  // Python's own, for explanations.
+  nb::object notes = nb::none();
+
+ private:
+  nb::object runtime_object_;
+  Runtime& runtime_;
+  Wiring wiring_;
+  Owned<sirocco_program, sirocco_program_free> handle_;
+};
+
+void BindProgram(nb::module_& module);
+
+}  // namespace sirocco::python

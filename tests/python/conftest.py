@@ -1,0 +1,29 @@
+import pytest
+import torch
+
+pytest.register_assert_rewrite("harness")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=("cpu", "cuda"), default="cpu", help="where to run")
+
+
+def pytest_ignore_collect(collection_path, config):
+    # A GPU machine may have no network, so pretrained models are for the CPU run.
+    other = "test_cuda.py" if config.getoption("device") == "cpu" else "test_pretrained.py"
+    return True if collection_path.name == other else None
+
+
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "error::sirocco.FallbackWarning")
+
+
+@pytest.fixture
+def device(request):
+    return torch.device(request.config.getoption("device"))
+
+
+@pytest.fixture(autouse=True)
+def fresh_start():
+    torch.compiler.reset()
+    torch.manual_seed(0)

@@ -1,0 +1,112 @@
+"""Gradients against eager's."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import assert_same, compiled, counting, relative_error, sample
+from torch import nn
+
+
+def gradients(model, *args):
+    model.zero_grad()
+    torch.manual_seed(1)
+    loss = model(*args)
+    loss.backward()
+    return [loss.detach(), *(each.grad.clone() for each in model.parameters())]
+
+
+def assert_same_gradients(fast, model, *args):
+    for ours, eagers in zip(gradients(fast, *args), gradients(model, *args), strict=True):
+        assert relative_error(ours, eagers) < 1e-5
+
+
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(11, 16, padding_idx=0)
+        self.layers = nn.Sequential(
+            nn.LayerNorm(16), nn.Linear(16, 24), nn.GELU(), nn.Linear(24, 11), nn.SiLU()
+        )
+
+    def forward(self, tokens):
+        x = self.embedding(tokens)
+        x = x + (x @ x.mT).softmax(-1) @ x.tanh() + x[:, :1].sigmoid()
+        return F.cross_entropy(self.layers(x)[:, :-1].flatten(0, 1), tokens[:, 1:].flatten())
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_both_passes_are_compiled(dynamic, device):
+    model = Classifier().to(device)
+    fast = compiled(model, dynamic=dynamic)
+    with counting() as counts:
+        for shape in [(3, 7), (4, 9)] if dynamic else [(3, 7)]:
+            assert_same_gradients(fast, model, torch.randint(0, 11, shape, device=device))
+    assert counts["graphs_compiled"] == 2
+    assert counts["host_calls"] == 0
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Hardswish(), nn.MaxPool2d(2)
+        )
+
+    def forward(self, x):
+        x = F.dropout(self.layers(x), 0.25)
+        return F.scaled_dot_product_attention(x, x, x, is_causal=True).square().mean()
+
+
+def test_host_calls_dropout_and_running_statistics(device):
+    model = Mixed().to(device, torch.float64)
+    twin = copy.deepcopy(model)
+    x = sample(2, 2, 10, 18, dtype=torch.float64, device=device)
+    assert_same_gradients(compiled(twin, strict=False), model, x)
+    assert_same(twin.state_dict(), model.state_dict())
+
+
+def test_gradients_that_are_not_what_they_seem(device):
+    fast = compiled(lambda x: x.sin() * 2)
+    x = sample(1, device=device).requires_grad_()
+    negated = torch.complex(x, x).detach().conj().imag
+    assert_same(torch.autograd.grad(fast(x), x, negated)[0], -2 * x * x.cos())
+    batch = sample(3, 1, device=device)
+    actual = torch.autograd.grad(fast(x), x, batch, is_grads_batched=True)[0]
+    assert_same(actual, 2 * batch * x.cos())
+
+
+def test_a_custom_gradient(device):
+    class Reverse(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x * 1
+
+        @staticmethod
+        def backward(context, gradient):
+            return -gradient
+
+    x = sample(4, device=device).requires_grad_()
+    compiled(lambda x: Reverse.apply(x).exp().sum())(x).backward()
+    assert_same(x.grad, -x.exp())
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_an_optimizer_step(foreach, device):
+    def train(wrap):
+        torch.manual_seed(0)
+        model = nn.Linear(4, 3).to(device)
+        optimizer = torch.optim.AdamW(model.parameters(), lr=0.1, foreach=foreach)
+        step = wrap(lambda: optimizer.step())
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(sample(5, 4, device=device)).square().sum().backward()
+            step()
+        return model.state_dict()
+
+    with counting() as counts:
+        actual = train(lambda step: compiled(step, strict=False))
+    assert counts["kernel_launches"] > 0
+    assert counts["host_calls"] == 0
+    assert_same(actual, train(lambda step: step))

@@ -1,0 +1,116 @@
+"""Bad input raises an exception that names the op and the user's line."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import assert_same, compiled, place_of, sample
+
+import sirocco
+
+
+def embeds(x, index):
+    return F.embedding(index, x) + 1
+
+
+def indexes(x, index):
+    return x[index] + 1
+
+
+def gathers(x, index):
+    return x.gather(0, index[:, None]) + 1
+
+
+def scatters(x, index):
+    return x.scatter(0, index[:, None], 1.0) + 1
+
+
+def finish(fast, device, *args):
+    """A GPU reports a bad index from a later call."""
+    fast(*args)
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+        fast(args[0], torch.zeros_like(args[1]))
+
+
+@pytest.mark.parametrize(
+    ("function", "op", "kind", "bad"),
+    [
+        (embeds, "embedding", IndexError, (4, -1)),
+        (indexes, "index", IndexError, (4, -5)),
+        (gathers, "gather", RuntimeError, (2**40, -1)),
+        (scatters, "scatter", RuntimeError, (4, -1)),
+    ],
+)
+def test_an_index_out_of_range(function, op, kind, bad, device):
+    fast, x = compiled(function), sample(4, 3, device=device)
+    for index in bad:
+        with pytest.raises(kind) as raised:
+            finish(fast, device, x, torch.tensor([1, index], device=device))
+        for part in (f"aten.{op}", place_of(function, "return"), str(index)):
+            assert part in str(raised.value)
+    good = torch.tensor([3, 0], device=device)
+    assert_same(fast(x, good), function(x, good))
+
+
+def test_an_error_names_the_layer():
+    model = torch.nn.Sequential()
+    model.add_module("words", torch.nn.Embedding(4, 3))
+    with pytest.raises(IndexError, match=r"aten\.embedding.*words"):
+        compiled(lambda tokens: model(tokens))(torch.tensor([9]))
+
+
+def test_integer_division_by_zero():
+    def function(x, y):
+        return x // y
+
+    with pytest.raises(RuntimeError, match=f"floor_divide.*{place_of(function, '//')}"):
+        compiled(function)(torch.tensor([1, 2]), torch.tensor([1, 0]))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("fault", ["dtype", "shape", "device"])
+def test_a_wrong_operand(fault, strict, device):
+    def function(x, y):
+        return torch.mm(x, y) + y[0]
+
+    x = sample(3, 3, device=device)
+    fast = compiled(function, strict)
+    fast(x, x.clone())
+    wrong = {"dtype": x.double(), "shape": x[:2].clone(), "device": x.to("meta")}[fault]
+    with pytest.raises(RuntimeError) as raised:
+        fast(x, wrong)
+    text = "\n".join([str(raised.value), *getattr(raised.value, "__notes__", [])])
+    line = place_of(function, "mm(")
+    assert "mm" in text
+    assert line in text or line.replace(":", '", line ') in text
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [(torch.Tensor.double, "f64"), (lambda x: x[:2], "2"), (lambda x: x.to("meta"), "meta")],
+    ids=["dtype", "shape", "device"],
+)
+def test_a_call_that_skips_dynamos_guards(spoil, words):
+    programs = []
+
+    def backend(module, inputs):
+        programs.append(torch._dynamo.lookup_backend("sirocco")(module, inputs))
+        return programs[0]
+
+    x = sample(3, 4)
+    torch.compile(lambda x: x.sin(), backend=backend)(x)
+    with pytest.raises((sirocco.Error, BufferError), match=f"(?i){words}"):
+        programs[0](spoil(x))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"options": {"stritc": True}}, "unknown option 'stritc'; Sirocco has strict, fast_math"),
+        ({"options": {"strict": "no"}}, "expected True or False"),
+        ({"mode": "quick"}, "unknown mode 'quick'"),
+    ],
+)
+def test_bad_options(keywords, words):
+    with pytest.raises(RuntimeError, match=words):
+        torch.compile(lambda x: x + 1, backend="sirocco", **keywords)(sample(2))

@@ -1,0 +1,279 @@
+"""Ways in which graph compilers have gone wrong."""
+
+import gc
+import math
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import EXACT, assert_same, check, check_mutation, compiled, counting, sample
+
+import sirocco
+
+
+def ramp(device, *shape):
+    return torch.arange(math.prod(shape), dtype=torch.float32, device=device).view(shape)
+
+
+def test_reads_see_what_eager_saw(device):
+    def function(a, b, x):
+        a[:] = b[:]
+        b.add_(1)
+        x.add_(x.flip(0))
+        before = x * 1
+        x.view(-1)[::2].mul_(2)
+        return before, x + a
+
+    check_mutation(function, lambda: [ramp(device, 4, 6) * k for k in (1, 2, 3)])
+
+
+def test_write_through_a_dtype_view(device):
+    def function(x):
+        x.view(torch.int32).bitwise_and_(0x7FFFFFFF)
+        return x + 1
+
+    check_mutation(function, lambda: [ramp(device, 8) - 4], compiled(function, strict=False))
+
+
+def test_outputs_are_fresh_or_aliased_as_in_eager(device):
+    def function(x):
+        y = x + 1
+        return x * 1, x.clone(), x + 1, x[1], y, y, y[0], F.dropout(x, training=False)
+
+    x = ramp(device, 3, 4)
+    actual, expected = [x, *compiled(function)(x)], [x, *function(x)]
+    assert_same(actual, expected)
+
+    def sharing(tensors):
+        storages = [each.untyped_storage().data_ptr() for each in tensors]
+        return [storages.index(each) for each in storages]
+
+    assert sharing(actual) == sharing(expected)
+
+
+@pytest.mark.parametrize("needs_grad", [False, True])
+def test_inputs_that_begin_to_overlap(needs_grad, device):
+    def function(a, b):
+        a.add_(1)
+        return a * b
+
+    def make(pick):
+        def arguments():
+            x, y = (ramp(device, 12).requires_grad_(needs_grad) * 1 for _ in range(2))
+            return pick(x, y)
+
+        return arguments
+
+    fast = compiled(function)
+    check_mutation(function, make(lambda x, y: [x[:8], y[:8]]), fast)
+    check_mutation(function, make(lambda x, y: [x[:8], x[4:]]), fast)
+    check_mutation(function, make(lambda x, y: [x[:8]] * 2), fast)
+
+
+def test_inputs_that_overlap_from_the_start(device):
+    def function(a, b):
+        a.add_(1)
+        return a * b
+
+    def arguments():
+        x = ramp(device, 12)
+        return x[:8], x[4:]
+
+    with pytest.warns(sirocco.FallbackWarning, match="as_strided"):
+        check_mutation(function, arguments, compiled(function, strict=False))
+
+
+def test_layouts_of_inputs_and_outputs(device):
+    def function(x):
+        return x * 2, x[:, 1:].sum(1)
+
+    fast = compiled(function)
+    x = sample(2, 3, 4, 5, device=device)
+    for each in (
+        x,
+        sample(121, device=device)[1:].view(x.shape),
+        x.contiguous(memory_format=torch.channels_last),
+        x.mT.contiguous().mT,
+        x[:1].expand(x.shape),
+        sample(2, 3, 4, 10, device=device)[..., ::2],
+    ):
+        assert_same(fast(each), function(each))
+
+
+def test_as_strided_that_leaves_its_input(device):
+    def function(x):
+        return x.as_strided((6,), (1,)) + 1
+
+    with pytest.warns(sirocco.FallbackWarning, match="outside its input"):
+        actual = compiled(function, strict=False)(ramp(device, 10)[2:5])
+    assert_same(actual, ramp(device, 6) + 3)
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [lambda x: torch.complex(x, x).conj().imag, lambda x: x.as_subclass(Tagged)],
+    ids=["negative bit", "subclass"],
+)
+def test_inputs_that_are_not_what_they_seem(disguise, device):
+    def function(x):
+        return x * 2 + 1
+
+    fast = compiled(function, strict=False)
+    x = sample(6, device=device)
+    fast(torch.complex(x, x).imag)
+    with pytest.warns(sirocco.FallbackWarning, match="not a plain strided tensor"):
+        actual = fast(disguise(x))
+    assert type(actual) is type(disguise(x))
+    assert_same(actual, function(disguise(x)))
+
+
+def test_sparse_meta_and_transformed_tensors(device):
+    def function(x):
+        return (x * 2).sin()
+
+    fast = compiled(function, strict=False)
+    x = sample(3, 4, device=device)
+    assert_same(fast(x.to_sparse()).to_dense(), function(x))
+    assert fast(x.to("meta")).is_meta
+    check(torch.vmap(torch.func.grad(lambda row: function(row).sum())), x)
+
+
+def test_a_write_raises_the_version(device):
+    x = sample(4, device=device)
+    loss = (x * sample(4, device=device).requires_grad_()).sum()
+    compiled(lambda x: x.add_(1))(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_saved_tensors_share_their_version(device):
+    fast = compiled(lambda x, w: (x @ w.t()).exp())
+    x, w = sample(3, 4, device=device).requires_grad_(), sample(5, 4, device=device)
+    for spoil in (lambda y: y.add_(1), lambda y: w.add_(1)):
+        y = fast(x, w)
+        spoil(y)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
+
+
+def test_sizes_0_and_1_and_equal_by_chance(device):
+    def function(x, y):
+        return (x + y).sum(0), x.t() * 2
+
+    fast = compiled(function)
+    for rows, columns, other in ((1, 3, 1), (3, 3, 3), (0, 3, 1), (5, 4, 1), (4, 4, 4), (6, 2, 6)):
+        args = sample(rows, columns, device=device), sample(other, columns, device=device)
+        assert_same(fast(*args), function(*args))
+
+
+def test_changes_to_an_inputs_shape(device):
+    def function(x):
+        x.t_().unsqueeze_(0)
+        return x * 2
+
+    check_mutation(function, lambda: [ramp(device, 2, 3)])
+
+
+def test_numbers_that_change(device):
+    def function(x, scale, count):
+        return x * scale + count, x / math.sqrt(x.shape[0]), x[: x.shape[0] // 2] * count
+
+    fast = compiled(function)
+    for rows, scale, count in ((4, 0.5, 2), (6, 0.25, 3), (9, 0.1, -7), (11, 3.0, 2**33)):
+        x = sample(rows, device=device)
+        assert_same(fast(x, scale, count), function(x, scale, count))
+
+
+def test_new_weights_are_used(device):
+    model = torch.nn.Linear(5, 3).to(device)
+    fast, x = compiled(model), sample(2, 5, device=device)
+    changes = [
+        lambda: None,
+        lambda: model.weight.data.mul_(2),
+        lambda: setattr(model.weight, "data", sample(3, 5, device=device)),
+        lambda: model.load_state_dict(torch.nn.Linear(5, 3).state_dict()),
+        model.double,
+    ]
+    with torch.no_grad():
+        for change in changes:
+            change()
+            x = x.to(model.weight.dtype)
+            assert_same(fast(x), model(x))
+
+
+def test_global_modes(device):
+    def function(x):
+        return x @ x, x.long() / 2
+
+    fast, x = compiled(function), ramp(device, 3, 3)
+    assert_same(fast(x), function(x))
+    with torch.autocast(device.type, torch.bfloat16):
+        assert_same(fast(x), function(x))
+    with torch.inference_mode():
+        assert fast(x)[0].is_inference()
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_same(fast(x), function(x))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_the_random_stream_is_eagers(device):
+    def function(x):
+        torch.rand(3, device=x.device)
+        noise = torch.randn_like(x) + torch.empty_like(x).uniform_()
+        return F.dropout(x, 0.5), F.dropout(x, 0.5), noise, torch.randint_like(x, 9)
+
+    fast, x = compiled(function, strict=False), sample(4, 50, device=device)
+    fast(x)
+    torch.manual_seed(1)
+    actual = [fast(x), fast(x)]
+    torch.manual_seed(1)
+    assert_same(actual, [function(x), function(x)], **EXACT)
+
+
+def test_integer_and_float_edges(device):
+    def function(big, low, one):
+        return big * big, big << 64, low // -1, low % -1, -big // 7, one // 0.1, one % 0.1
+
+    big = torch.tensor([2**33 + 1, 5], device=device)
+    low = torch.tensor([-128, 5], dtype=torch.int8, device=device)
+    check(function, big, low, torch.ones(2, dtype=torch.float64, device=device), **EXACT)
+
+
+def test_rows_of_minus_infinity(device):
+    def function(x, q):
+        return x.softmax(-1), F.scaled_dot_product_attention(q, q, q, x)
+
+    x = sample(8, 8, device=device)
+    x[0] = x[1, :5] = -math.inf
+    check(function, x, sample(1, 2, 8, 16, device=device))
+
+
+def test_sums_of_offset_data(device):
+    def function(x):
+        return x.var(-1), F.layer_norm(x, x.shape[-1:]), x.mean()
+
+    x = sample(4, 5000, device=device) + 1e5
+    truths = function(x.double())
+    for ours, eagers, truth in zip(compiled(function)(x), function(x), truths, strict=True):
+        ulps = 2 * torch.finfo(torch.float32).eps * truth.abs().max()
+        assert (ours - truth).abs().max() <= 2 * (eagers - truth).abs().max() + ulps
+
+
+def test_outputs_outlive_later_calls_and_are_freed(device):
+    fast = compiled(lambda x: (x + 1).softmax(0) * 2, dynamic=True)
+    inputs = [sample(size, device=device) for size in range(2, 300)]
+    with counting() as counts:
+        outputs = [fast(x) for x in inputs]
+    assert counts["graphs_compiled"] == 1
+    assert_same(outputs, [(x + 1).softmax(0) * 2 for x in inputs])
+    references = [weakref.ref(each) for each in inputs[1:] + outputs[1:]]
+    del inputs, outputs
+    gc.collect()
+    assert not any(reference() is not None for reference in references)
