@@ -17,7 +17,7 @@ class PanelEmitter {
       : function_(function),
         frame_(function.frame()),
         pass_(pass),
-        narrow_(pass.axis.Unrolled(1, 0)),
+        narrow_(pass.axis.Unrolled(1)),
         row_(row),
         columns_(columns),
         body_(function, pass) {}

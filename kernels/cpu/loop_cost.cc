@@ -217,8 +217,8 @@ int VectorsInFlight(const Kernel& kernel, const CpuMachine& machine,
     live += size;
     freed_at[last_use[id]] += size;
   }
-  const int vectors = std::min((machine.vector_registers - 2) / peak,
-                               kMostUnrolledCycles / cycles);
+  const int vectors =
+      std::min(machine.vector_registers / peak, kMostUnrolledCycles / cycles);
   return std::bit_floor<unsigned>(std::clamp(vectors, 1, kMaxVectorsInFlight));
 }
 

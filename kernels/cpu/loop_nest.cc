@@ -161,12 +161,10 @@ VectorAxis VectorAxis::Of(const Kernel& kernel, const CpuMachine& machine,
           .free_masks = machine.isa == CpuMachine::Isa::kAvx512};
 }
 
-VectorAxis VectorAxis::Unrolled(int vectors, int cycles) const {
-  constexpr int kCyclesThatHideMasks = 32;
+VectorAxis VectorAxis::Unrolled(int vectors) const {
   VectorAxis result = *this;
   while (vectors > 1 && AtMost(extent, lanes * vectors - 1)) vectors /= 2;
   result.wide = lanes * vectors;
-  result.masks_leftovers = free_masks || cycles >= kCyclesThatHideMasks;
   return result;
 }
 
@@ -272,10 +270,8 @@ CpuPhase Sweep::Plan(absl::Span<const int64_t> symbols, int64_t cycles,
   return phase;
 }
 
-void Sweep::ForEachRow(CpuFunctionBuilder& function, Value task,
+void Sweep::ForEachRow(const KernelFrame& frame, const TaskGrid::Tile& tile,
                        Visitor visit) const {
-  const KernelFrame& frame = function.frame();
-  const TaskGrid::Tile tile = grid_.TileOf(function, 0, task);
   const Point origin = {.axes = std::vector<Value>(frame.kernel.rank())};
   rows_.For(frame, origin, tile.rows, [&](const Point& point, Value row) {
     BodyEmitter emitter(frame, point);

@@ -70,8 +70,8 @@ struct VectorAxis {
   // With `axis` -1 there is one run, of one lane.
   static VectorAxis Of(const Kernel& kernel, const CpuMachine& machine,
                        int axis, int lanes);
-  // With up to `vectors` in a wide run, for a body of `cycles` per vector.
-  VectorAxis Unrolled(int vectors, int cycles) const;
+  // With up to `vectors` in a wide run.
+  VectorAxis Unrolled(int vectors) const;
 
   // The extent, rounded up to whole vectors.
   Expr PaddedExtent() const { return CeilDiv(extent, lanes) * lanes; }
@@ -132,8 +132,15 @@ class Sweep {
   const TaskGrid& grid() const { return grid_; }
   CpuPhase Plan(absl::Span<const int64_t> symbols, int64_t cycles,
                 int64_t wanted_tasks) const;
-  void ForEachRow(CpuFunctionBuilder& function, Value task,
+  TaskGrid::Tile TileOf(CpuFunctionBuilder& function, Value task) const {
+    return grid_.TileOf(function, 0, task);
+  }
+  void ForEachRow(const KernelFrame& frame, const TaskGrid::Tile& tile,
                   Visitor visit) const;
+  void ForEachRow(CpuFunctionBuilder& function, Value task,
+                  Visitor visit) const {
+    ForEachRow(function.frame(), TileOf(function, task), visit);
+  }
 
  private:
   AxisGroup rows_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/cpu/register_tile.h"
+
 namespace sirocco {
 namespace {
 
@@ -30,6 +32,8 @@ class PassPlanner {
     PlaceKeptValues();
     for (Pass& pass : passes_.inner) Unroll(pass);
     Unroll(passes_.outer);
+    GroupRows();
+    PlanPrefetches();
     return std::move(passes_);
   }
 
@@ -83,7 +87,7 @@ class PassPlanner {
   // For each node, the cycles to get its value again, up to a small limit.
   std::vector<int> RecomputeCycles() const {
     // Down a column, each access is to another page.
-    const int far = vectorization_.axis < kernel_.outer_rank ? kKeepCycles : 0;
+    const int far = along_rows() ? 0 : kKeepCycles;
     std::vector<int> cycles(kernel_.nodes.size());
     for (size_t id = 0; id < cycles.size(); ++id) {
       const Node& node = kernel_.nodes[id];
@@ -136,16 +140,76 @@ class PassPlanner {
     }
   }
 
-  void Unroll(Pass& pass) const {
+  int Cycles(const Pass& pass) const {
     int cycles = 0;
     for (const NodeId id : pass.nodes) {
       cycles += NodeCycles(kernel_, kernel_.nodes[id], vectorization_);
     }
+    return cycles;
+  }
+
+  void Unroll(Pass& pass) const {
+    constexpr int kCyclesThatHideMaskedStores = 32;
     const int vectors = VectorsInFlight(kernel_, machine_, vectorization_,
                                         pass.nodes, Roots(pass));
     pass.axis = VectorAxis::Of(kernel_, machine_, vectorization_.axis,
                                vectorization_.lanes)
-                    .Unrolled(vectors, cycles);
+                    .Unrolled(vectors);
+    pass.axis.masks_leftovers = pass.axis.free_masks || pass.stores.empty() ||
+                                Cycles(pass) >= kCyclesThatHideMaskedStores;
+  }
+
+  bool along_rows() const { return vectorization_.axis >= kernel_.outer_rank; }
+
+  void GroupRows() {
+    constexpr int64_t kPointsInL1 = 2048;
+    constexpr int kFewestRowsAtOnce = 4;
+    if (!along_rows() || passes_.inner.size() < 2 ||
+        ProvablyAtMost(kernel_.OuterCount(), Passes::kMostRowsAtOnce) ||
+        kernel_.InnerCount().Hint() > kPointsInL1 / kFewestRowsAtOnce) {
+      return;
+    }
+    passes_.rows_at_once =
+        Max(Min(FloorDiv(kPointsInL1, Max(kernel_.InnerCount(), 1)),
+                Passes::kMostRowsAtOnce),
+            1);
+  }
+
+  // Memory would stand idle during the second pass, which finds its data in the
+  // cache, so that pass asks for the next rows or strip. A light pass over a
+  // long row would only wait for them.
+  void PlanPrefetches() {
+    constexpr int kCyclesThatHideMemory = 8;
+    constexpr int64_t kShortRow = 1024;
+    const int64_t length = kernel_.InnerCount().Hint();
+    const bool fits_cache =
+        kernel_.OuterCount().Hint() * length <= machine_.l2_bytes / 8;
+    if (passes_.inner.size() < 2 || kernel_.outer_rank == 0 ||
+        vectorization_.axis < 0 || fits_cache) {
+      return;
+    }
+    Pass& pass = passes_.inner[1];
+    if (length > kShortRow && Cycles(pass) < kCyclesThatHideMemory) return;
+    for (const Node& node : kernel_.nodes) {
+      if (node.kind == Node::kLoad && node.operands.empty()) {
+        AddPrefetch(pass, node.buffer, node.expr);
+      }
+    }
+    for (const Store& store : kernel_.stores) {
+      if (store.per_inner_point && !kernel_.buffers[store.buffer].loaded) {
+        AddPrefetch(pass, store.buffer, store.address);
+      }
+    }
+  }
+
+  void AddPrefetch(Pass& pass, int buffer, const Expr& address) const {
+    const Expr ahead =
+        along_rows() ? address.Stride(kernel_.outer_rank - 1).value_or(0) *
+                           passes_.rows_at_once.Hint()
+                     : pass.axis.wide;
+    if (ahead != 0 && IsContiguous(address, vectorization_.axis)) {
+      pass.prefetches.push_back({buffer, address + ahead});
+    }
   }
 
   const Kernel& kernel_;
@@ -178,12 +242,12 @@ void SetFromVector(BodyEmitter& emitter, const Kernel& kernel, NodeId node,
 }
 
 PassEmitter::PassEmitter(CpuFunctionBuilder& function, const Pass& pass,
-                         const Expr& kept_points)
+                         Value kept_points)
     : function_(function),
       kernel_(function.frame().kernel),
       pass_(pass),
       scratch_(function.ThreadScratch(DType::kU8)),
-      kept_points_(function.frame().Emit(kept_points)) {}
+      kept_points_(kept_points) {}
 
 std::vector<Accumulator> PassEmitter::Accumulators(int lanes,
                                                    bool precise) const {
@@ -223,6 +287,7 @@ void PassEmitter::Emit(const BodyEmitter& outer, const Point& point,
   CodeBuilder& code = function_.code();
   BodyEmitter emitter = outer.At(
       point, along_rows() ? AxisBit(pass_.axis.axis) : kernel_.inner_axes());
+  EmitPrefetches(emitter);
   // The kept arrays are padded, so they need no mask.
   for (const KeptValue& kept : pass_.restored) {
     emitter.Set(kept.node,
@@ -263,6 +328,18 @@ void PassEmitter::SumInnerPoints(const BodyEmitter& outer, Range numbers,
                Emit(outer, point, number * lanes, block);
              });
   });
+}
+
+void PassEmitter::EmitPrefetches(BodyEmitter& emitter) const {
+  CodeBuilder& code = function_.code();
+  for (const Prefetch& prefetch : pass_.prefetches) {
+    const Value first = code.Offset(function_.frame().buffers[prefetch.buffer],
+                                    emitter.Emit(prefetch.address));
+    const int per_line = kCacheLineBytes / ByteSize(first.dtype);
+    for (int lane = 0; lane < emitter.point().lanes; lane += per_line) {
+      EmitPrefetch(code.Offset(first, lane));
+    }
+  }
 }
 
 Value PassEmitter::KeptPointer(const KeptValue& kept, Value index) const {

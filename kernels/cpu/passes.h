@@ -18,11 +18,17 @@ struct KeptValue {
   int offset;
 };
 
+struct Prefetch {
+  int buffer;
+  Expr address;
+};
+
 struct Pass {
   std::vector<NodeId> reductions;
   std::vector<Store> stores;
   std::vector<KeptValue> restored;
   std::vector<KeptValue> saved;
+  std::vector<Prefetch> prefetches;
   // In order, all that it computes: no restored value, and no reduction.
   std::vector<NodeId> nodes;
   NodeId scan = kNoNode;
@@ -31,6 +37,8 @@ struct Pass {
 };
 
 struct Passes {
+  static constexpr int kMostRowsAtOnce = 8;
+
   static Passes Of(const Kernel& kernel, const CpuMachine& machine,
                    const Vectorization& vectorization);
 
@@ -43,6 +51,10 @@ struct Passes {
   std::vector<Pass> inner;
   Pass outer;          // The stores per outer point, which come last.
   int kept_bytes = 0;  // Per point.
+  // Where lanes run along rows: how many rows make one pass before any makes
+  // the next. A short row's work then overlaps the wait for another's
+  // reduction.
+  Expr rows_at_once = 1;
 };
 
 // Emits now what a pass computes that does not depend on `axes`.
@@ -56,9 +68,9 @@ void SetFromVector(BodyEmitter& emitter, const Kernel& kernel, NodeId node,
 // Emits the loop body of an inner pass.
 class PassEmitter {
  public:
-  // The arrays of kept values have `kept_points` elements.
+  // The arrays of kept values have `kept_points` elements, if there are any.
   PassEmitter(CpuFunctionBuilder& function, const Pass& pass,
-              const Expr& kept_points = 0);
+              Value kept_points = {});
 
   // One for each of the pass's reductions.
   std::vector<Accumulator> Accumulators(int lanes, bool precise = false) const;
@@ -80,6 +92,7 @@ class PassEmitter {
                       absl::Span<const Accumulator> totals) const;
 
  private:
+  void EmitPrefetches(BodyEmitter& emitter) const;
   Value KeptPointer(const KeptValue& kept, Value index) const;
   bool along_rows() const { return pass_.axis.axis >= kernel_.outer_rank; }
 

@@ -1,3 +1,6 @@
+#include <utility>
+#include <vector>
+
 #include "kernels/cpu/loop_schedules.h"
 #include "kernels/cpu/split_reduction.h"
 
@@ -16,8 +19,9 @@ Expr KeptPoints(const Kernel& kernel, const VectorAxis& axis) {
 // Emits one pass over a part of one row.
 class RowPass {
  public:
+  // The row is number `slot` of `slots` that keep values at the same time.
   RowPass(CpuFunctionBuilder& function, const Pass& pass,
-          const TaskGrid::Tile& part)
+          const TaskGrid::Tile& part, Value slot, Value slots)
       : frame_(function.frame()),
         pass_(pass),
         axis_(pass.axis),
@@ -25,7 +29,9 @@ class RowPass {
         lines_(LinesOf(frame_.kernel, axis_.axis)),
         long_lines_(pass.sums_floats &&
                     !ProvablyAtMost(axis_.extent, 2 * kSumBlock * axis_.wide)),
-        body_(function, pass, KeptPoints(frame_.kernel, axis_)),
+        first_line_(slot * frame_.Emit(lines_.Count())),
+        body_(function, pass,
+              slots * frame_.Emit(KeptPoints(frame_.kernel, axis_))),
         totals_(body_.Accumulators(axis_.lanes,
                                    long_lines_ || lines_.Count() != 1)) {}
 
@@ -46,7 +52,8 @@ class RowPass {
  private:
   void EmitLine(BodyEmitter& line, Value number) const {
     Hoist(line, frame_.kernel, pass_, AxisBit(axis_.axis));
-    const Value first_kept = number * frame_.Emit(axis_.PaddedExtent());
+    const Value first_kept =
+        (first_line_ + number) * frame_.Emit(axis_.PaddedExtent());
     const auto emit = [&](const Point& point,
                           absl::Span<const Accumulator> totals) {
       body_.Emit(line, point, first_kept + point.axes[axis_.axis], totals);
@@ -75,9 +82,75 @@ class RowPass {
   const TaskGrid::Tile& part_;
   const AxisGroup lines_;
   const bool long_lines_;
+  const Value first_line_;
   PassEmitter body_;
   const std::vector<Accumulator> totals_;
 };
+
+// The reductions of a group of rows, from one pass to the next.
+class GroupResults {
+ public:
+  explicit GroupResults(const KernelFrame& frame) : frame_(frame) {}
+
+  void Save(const Pass& pass, BodyEmitter& row, Value slot) {
+    CodeBuilder& code = frame_.code;
+    for (const NodeId id : pass.reductions) {
+      const Value result = row.Emit(id);
+      const Value array =
+          code.StackArray(result.dtype, Passes::kMostRowsAtOnce);
+      code.Write(code.Offset(array, slot), result);
+      arrays_.emplace_back(id, array);
+    }
+  }
+
+  void Restore(BodyEmitter& row, Value slot) const {
+    for (const auto& [id, array] : arrays_) {
+      row.Set(id, frame_.code.Load(frame_.code.Offset(array, slot)));
+    }
+  }
+
+ private:
+  const KernelFrame& frame_;
+  std::vector<std::pair<NodeId, Value>> arrays_;
+};
+
+void EmitRowByRow(CpuFunctionBuilder& function, const Passes& passes,
+                  const Sweep& sweep, const SplitReduction& split) {
+  CodeBuilder& code = function.code();
+  const SplitReduction::Task task = split.TaskOf(function);
+  sweep.ForEachRow(
+      function, task.outer, [&](BodyEmitter& row, Value number, Range) {
+        for (const Pass& pass : passes.inner) {
+          RowPass(function, pass, task.inner, code.Int(0), code.Int(1))
+              .Emit(row);
+        }
+        split.Finish(function, passes, task, number, row);
+      });
+}
+
+void EmitInGroups(CpuFunctionBuilder& function, const Passes& passes,
+                  const Sweep& sweep, const TaskGrid& inner) {
+  const KernelFrame& frame = function.frame();
+  const TaskGrid::Tile tile = sweep.TileOf(function, function.task());
+  const TaskGrid::Tile whole_row = inner.Whole(frame);
+  const Value slots = frame.Emit(passes.rows_at_once);
+  frame.code.For(tile.rows.begin, tile.rows.end, slots, [&](Value first) {
+    const Range group = {first, frame.code.Min(first + slots, tile.rows.end)};
+    GroupResults results(frame);
+    for (const Pass& pass : passes.inner) {
+      sweep.ForEachRow(
+          frame, {group, tile.columns},
+          [&](BodyEmitter& row, Value number, Range) {
+            const Value slot = number - first;
+            results.Restore(row, slot);
+            RowPass(function, pass, whole_row, slot, slots).Emit(row);
+            if (&pass != &passes.inner.back())
+              return results.Save(pass, row, slot);
+            row.EmitStores(passes.outer.stores);
+          });
+    }
+  });
+}
 
 }  // namespace
 
@@ -92,17 +165,15 @@ CpuSchedule ScheduleRows(const LoopProblem& problem) {
 
   CpuFunctionBuilder function(problem.module, problem.name, kernel,
                               problem.machine);
-  const SplitReduction::Task task = split.TaskOf(function);
-  sweep.ForEachRow(function, task.outer,
-                   [&](BodyEmitter& row, Value number, Range) {
-                     for (const Pass& pass : passes.inner) {
-                       RowPass(function, pass, task.inner).Emit(row);
-                     }
-                     split.Finish(function, passes, task, number, row);
-                   });
+  if (passes.rows_at_once.Hint() > 1) {
+    EmitInGroups(function, passes, sweep, inner);
+  } else {
+    EmitRowByRow(function, passes, sweep, split);
+  }
 
   return {split.AddCombiner(problem),
-          [split, scratch = KeptPoints(kernel, axis) * passes.kept_bytes](
+          [split, scratch = KeptPoints(kernel, axis) * passes.rows_at_once *
+                            passes.kept_bytes](
               absl::Span<const int64_t> symbols, int threads) {
             CpuLaunchPlan plan = split.Plan(symbols, threads);
             plan.thread_scratch_bytes = SizeAt(scratch, symbols);

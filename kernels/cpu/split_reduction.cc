@@ -70,7 +70,7 @@ std::vector<std::string> SplitReduction::AddCombiner(
   const std::string name = problem.name + "_combine";
   CpuFunctionBuilder function(problem.module, name, problem.kernel,
                               problem.machine);
-  const VectorAxis narrow = columns_.Unrolled(1, 0);
+  const VectorAxis narrow = columns_.Unrolled(1);
   sweep_.ForEachRow(function, function.task(),
                     [&](BodyEmitter& line, Value row, Range columns) {
                       narrow.ForEachRun(

@@ -12,7 +12,7 @@ VectorAxis StripAxis(const Passes& passes) {
   VectorAxis axis = std::ranges::min(passes.inner, {}, [](const Pass& pass) {
                       return pass.axis.wide;
                     }).axis;
-  axis.masks_leftovers |= passes.inner.size() > 1;
+  axis.masks_leftovers = true;
   return axis;
 }
 
@@ -34,7 +34,7 @@ void EmitPass(CpuFunctionBuilder& function, const Pass& pass,
   const bool in_blocks =
       pass.sums_floats && !ProvablyAtMost(inner.Count(), 2 * kSumBlock);
   const int lanes = strip.point().lanes;
-  PassEmitter body(function, pass, kept_points);
+  PassEmitter body(function, pass, frame.Emit(kept_points));
   const std::vector<Accumulator> totals = body.Accumulators(lanes, in_blocks);
   body.Enter(strip, [&](const BodyEmitter& outer) {
     if (in_blocks) {

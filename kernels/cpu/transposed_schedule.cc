@@ -9,7 +9,7 @@
 namespace sirocco {
 namespace {
 
-constexpr int kTileRows = 32;
+constexpr int kTileRows = 64;
 constexpr int kTileColumns = 64;
 constexpr int kTileBytes = kTileRows * kTileColumns * sizeof(double);
 // Shuffles are cheap within groups of this many lanes.
