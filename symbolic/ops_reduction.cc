@@ -131,6 +131,11 @@ absl::Status EvaluateFold(EvaluateContext& call) {
   const OpDef& op = *call.statement.op;
   const Array& result = call.result();
   return ForEachRow(call, [&](const Row& row) {
+    if (op.kind == OpKind::kReduce && op.scalar_op == ScalarOp::kAdd &&
+        IsFloat(result.dtype)) {
+      return SetReal(result, row.result_index,
+                     row.Sum([](double x) { return x; }));
+    }
     Scalar total = ReductionIdentity(
         op.scalar_op, IsFloat(result.dtype) ? DType::kF64 : result.dtype);
     for (size_t i = 0; i < row.values.size(); ++i) {
