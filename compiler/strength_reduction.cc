@@ -22,22 +22,6 @@ std::optional<double> ConstantOperand(Builder& b, const Statement& call) {
   return NumberOf(operand).ToDouble();
 }
 
-// Eager multiplies for these exponents too. A fast pow would also give NaN for
-// a negative base.
-Replacement ExpandSmallPower(Builder& b, const Statement& call) {
-  const double exponent = ConstantOperand(b, call).value_or(0);
-  const double count = std::abs(exponent);
-  const bool is_small =
-      call.fast_math ? count <= 16 : -2 <= exponent && exponent <= 3;
-  if (!is_small || count == 0 || count != std::floor(count))
-    return std::nullopt;
-  const Tensor base = call.Get<Tensor>("a");
-  const Tensor x = b("cast", {base, ComputeType(b.type(base).dtype)});
-  Tensor power = x;
-  for (int i = 1; i < count; ++i) power = b("mul", {power, x});
-  return {{exponent < 0 ? b("div", {1, power}) : power}};
-}
-
 // Exact, since the reciprocal is.
 Replacement MultiplyByReciprocal(Builder& b, const Statement& call) {
   const double divisor = ConstantOperand(b, call).value_or(0);
@@ -50,8 +34,7 @@ Replacement MultiplyByReciprocal(Builder& b, const Statement& call) {
 }  // namespace
 
 std::vector<RewriteRule> StrengthReductionRules() {
-  return {{"expand_small_power", "pow", ExpandSmallPower},
-          {"divide_by_power_of_two", "div", MultiplyByReciprocal}};
+  return {{"divide_by_power_of_two", "div", MultiplyByReciprocal}};
 }
 
 }  // namespace sirocco

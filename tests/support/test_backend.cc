@@ -10,11 +10,8 @@
 #include <map>
 #include <random>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "symbolic/status.h"
 #include "tests/support/test_host.h"
 
@@ -242,20 +239,6 @@ absl::Status CheckGraph(TestBackend& backend, const Graph& graph,
                     absl::StrCat("sizes [", absl::StrJoin(symbols, ","), "]"));
   }
   return absl::OkStatus();
-}
-
-TensorType TypeOf(absl::string_view text, DeviceId device,
-                  absl::Span<const Expr> symbols) {
-  const std::vector<absl::string_view> words =
-      absl::StrSplit(text, absl::ByAnyChar("[], "), absl::SkipEmpty());
-  Shape shape;
-  for (absl::string_view word : absl::MakeSpan(words).subspan(1)) {
-    const bool is_symbol = absl::ConsumePrefix(&word, "s");
-    int64_t number = 0;
-    EXPECT_TRUE(absl::SimpleAtoi(word, &number)) << text;
-    shape.push_back(is_symbol ? symbols.at(number) : Expr(number));
-  }
-  return {ParseDType(words[0]).value(), device, Layout::RowMajor(shape)};
 }
 
 }  // namespace sirocco

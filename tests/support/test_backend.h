@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/program.h"
 #include "symbolic/interpreter.h"
+#include "tests/symbolic/types.h"
 
 namespace sirocco {
 
@@ -57,9 +58,5 @@ struct CheckOptions {
 // result as DataLoss.
 absl::Status CheckGraph(TestBackend& backend, const Graph& graph,
                         const CheckOptions& options = {});
-
-// "f32[3,s0]" on `device`, row-major; `symbols` gives s0, s1, ...
-TensorType TypeOf(absl::string_view text, DeviceId device = {},
-                  absl::Span<const Expr> symbols = {});
 
 }  // namespace sirocco
