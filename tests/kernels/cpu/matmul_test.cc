@@ -1,0 +1,203 @@
+#include <cmath>
+#include <limits>
+
+#include "tests/kernels/cpu/product_fixture.h"
+
+namespace sirocco {
+namespace {
+
+using absl::OkStatus;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+class CpuMatmulTest : public ProductFixture {
+ protected:
+  // As a linear layer keeps them, or else with n adjacent.
+  Tensor Weights(const Expr& k, const Expr& n, bool along_k,
+                 DType dtype = DType::kF32) {
+    return Matrix(k, n, along_k, dtype);
+  }
+  Tensor Product(const Expr& m, const Expr& n, const Expr& k, bool along_k,
+                 DType dtype = DType::kF32) {
+    return Op("matmul", {Input({m, k}, dtype), Weights(k, n, along_k, dtype)});
+  }
+};
+
+TEST_P(CpuMatmulTest, StaticRowCounts) {
+  for (const int m : {1, 3, 5, 8, 14, 24, 40, 79}) {
+    for (const bool along_k : {true, false}) {
+      EXPECT_EQ(Check({Product(m, 53, 19, along_k)}), OkStatus())
+          << m << " " << along_k;
+    }
+  }
+}
+
+TEST_P(CpuMatmulTest, SizesThatNeedNoEdges) {
+  for (const int m : {2, 18, 48}) {
+    for (const bool along_k : {true, false}) {
+      EXPECT_EQ(Check({Product(m, 64, 32, along_k)}, {.input_offset = 1}),
+                OkStatus())
+          << m << " " << along_k;
+    }
+  }
+}
+
+TEST_P(CpuMatmulTest, OneCompileServesEverySizeAndLayout) {
+  CheckOptions options;
+  for (int64_t i = 0; i < 18; ++i) {
+    options.sizes.push_back({i, 1 + (i * 29) % 70, (i * 5) % 23});
+  }
+  options.sizes.push_back({1, 9, 0});
+  options.sizes.push_back({9, 1, 0});
+  options.sizes.push_back({9, 0, 3});
+  options.sizes.push_back({150, 70, 5});
+  options.sizes.push_back({7, 19, 300});
+  for (int layout = 0; layout < 4; ++layout) {
+    const Expr m = Size(30), n = Size(40), k = Size(50);
+    const Tensor product =
+        Op("matmul", {Matrix(m, k, layout / 2), Weights(k, n, layout % 2)});
+    EXPECT_EQ(CheckFused(1, {product}, options), OkStatus()) << layout;
+  }
+}
+
+TEST_P(CpuMatmulTest, EmptySumGivesTheBias) {
+  for (const int m : {1, 16}) {
+    const Tensor product =
+        Op("matmul", {Input({m, 0}), Weights(0, 21, true), Input("f32[21]")});
+    EXPECT_EQ(Check({product}), OkStatus()) << m;
+  }
+}
+
+TEST_P(CpuMatmulTest, LongSumsStayAccurate) {
+  for (const int m : {1, 8}) {
+    for (const bool along_k : {true, false}) {
+      EXPECT_EQ(Check({Product(m, 9, 5003, along_k)}), OkStatus())
+          << m << " " << along_k;
+    }
+  }
+}
+
+TEST_P(CpuMatmulTest, WideResultSpansManyTasks) {
+  EXPECT_EQ(Check({Product(2, 2100, 17, true)}), OkStatus());
+  EXPECT_EQ(Check({Product(2, 2100, 17, false)}), OkStatus());
+  EXPECT_EQ(Check({Product(16, 700, 9, true)}), OkStatus());
+}
+
+TEST_P(CpuMatmulTest, FewColumns) {
+  for (const int n : {1, 3}) {
+    for (const bool column_major : {false, true}) {
+      const Tensor product =
+          Op("matmul", {Matrix(75, 37, column_major), Weights(37, n, false)});
+      EXPECT_EQ(Check({product}), OkStatus()) << n << " " << column_major;
+    }
+  }
+}
+
+TEST_P(CpuMatmulTest, OtherDtypes) {
+  for (const DType dtype : {DType::kF64, DType::kF16, DType::kBF16}) {
+    for (const bool along_k : {true, false}) {
+      EXPECT_EQ(Check({Product(Size(9), 37, 141, along_k, dtype)},
+                      {.sizes = {{1}, {4}, {13}}}),
+                OkStatus())
+          << Name(dtype) << " " << along_k;
+    }
+  }
+  EXPECT_EQ(Check({Product(8, 37, 21, true, DType::kF64)}), OkStatus());
+}
+
+TEST_P(CpuMatmulTest, BatchAxesBroadcast) {
+  Size(3);
+  Size(7);
+  const Tensor product =
+      Op("matmul", {Input("f32[s0,1,s1,10]"), Input("f32[4,10,11]")});
+  EXPECT_EQ(Check({product}, {.sizes = {{3, 7}, {2, 2}, {40, 5}}}), OkStatus());
+}
+
+TEST_P(CpuMatmulTest, OperandsWithNoUnitStride) {
+  const auto strided = [&](const Expr& rows, const Expr& columns, int step) {
+    return Input(TensorType{.layout = {.shape = {rows, columns},
+                                       .strides = {columns * step + 1, step}}});
+  };
+  for (const int m : {2, 11}) {
+    EXPECT_EQ(Check({Op("matmul", {strided(m, 13, 2), strided(13, 21, 3)})}),
+              OkStatus());
+    const Tensor repeated =
+        Op("expand", {Input("f32[13,1]"), Argument::List{13, 21}});
+    EXPECT_EQ(Check({Op("matmul", {Input({m, 13}), repeated})}), OkStatus());
+  }
+}
+
+TEST_P(CpuMatmulTest, FusesBiasActivationAndResidual) {
+  for (const int m : {1, 16, 21}) {
+    const Tensor linear =
+        Op("matmul", {Input({m, 20}), Weights(20, 45, true), Input("f32[45]")});
+    const Tensor result = Op("add", {Op("gelu", {linear}), Input({m, 45})});
+    const Tensor narrow = Op("cast", {linear, DType::kBF16});
+    EXPECT_EQ(CheckFused(1, {result, narrow}), OkStatus()) << m;
+  }
+}
+
+TEST_P(CpuMatmulTest, FusesDequantisedWeights) {
+  for (const int m : {1, 10}) {
+    const Tensor levels = Op("cast", {Input("i8[27,150]"), DType::kF32});
+    const Tensor weights = Op("mul", {levels, Input("f32[27,1]")});
+    const Tensor product =
+        Op("matmul", {Input({m, 150}), Permute(weights, {1, 0})});
+    EXPECT_EQ(CheckFused(1, {product}), OkStatus()) << m;
+  }
+}
+
+// A lane past the end of k would give 0 times infinity, which is NaN.
+TEST_P(CpuMatmulTest, PaddingNeverEntersASum) {
+  CheckOptions options;
+  options.fill = [](int, int64_t) { return 1.0; };
+  for (const int m : {1, 10}) {
+    const Tensor b = Op("add", {Weights(5, 11, true), kInfinity});
+    EXPECT_EQ(CheckFused(1, {Op("matmul", {Input({m, 5}), b})}, options),
+              OkStatus())
+        << m;
+  }
+}
+
+TEST_P(CpuMatmulTest, AddsInPlaceOverSeveralDepthBlocks) {
+  for (const int m : {1, 8, 10}) {
+    const Tensor total = Input({m, 19});
+    Op("copy_", {total, Op("add", {total, Product(m, 19, 600, true)})});
+    EXPECT_EQ(Check({}), OkStatus()) << m;
+  }
+}
+
+TEST_P(CpuMatmulTest, ColumnMajorResult) {
+  for (const int m : {3, 16, 21}) {
+    const Tensor product = Op("matmul", {Input({m, 9}), Weights(9, 35, true)},
+                              {{"result_strides", Argument::List{1, m}}});
+    EXPECT_EQ(Check({product}), OkStatus()) << m;
+  }
+}
+
+TEST_P(CpuMatmulTest, NanAndInfinityStayInTheirRowAndColumn) {
+  CheckOptions options;
+  options.fill = [](int input, int64_t address) -> std::optional<double> {
+    if (input == 0 && address == 7) return std::nan("");
+    if (input == 1 && address == 69) return kInfinity;
+    return std::nullopt;
+  };
+  for (const int m : {3, 7, 16}) {
+    for (const bool along_k : {true, false}) {
+      EXPECT_EQ(Check({Product(m, 17, 7, along_k)}, options), OkStatus()) << m;
+    }
+  }
+}
+
+TEST_P(CpuMatmulTest, CostlyOperandIsNotRecomputedForEachBlock) {
+  const Tensor product =
+      Op("matmul", {Op("tanh", {Input("f32[8,6]")}), Weights(6, 400, true)});
+  EXPECT_EQ(CheckFused(2, {product}), OkStatus());
+}
+
+INSTANTIATE_TEST_SUITE_P(Machines, CpuMatmulTest,
+                         testing::ValuesIn(TestMachines()),
+                         ProductFixture::MachineName);
+
+}  // namespace
+}  // namespace sirocco
