@@ -139,9 +139,10 @@ Inferred InferWriteOf(InferContext& call, absl::string_view source,
   SIROCCO_RETURN_IF_ERROR(call.RequireSameDType(x, call.type(source)));
   SIROCCO_RETURN_IF_ERROR(
       call.RequireBroadcastsTo(call.type(source).shape(), shape));
+  const Expr has_elements = Min(x.layout.ElementCount(), 1);
   for (int axis = 0; axis < x.rank(); ++axis) {
     SIROCCO_RETURN_IF_ERROR(call.RequireAtMost(
-        Min(x.shape()[axis] - 1, 1), x.layout.strides[axis],
+        Min(x.shape()[axis] - 1, has_elements), x.layout.strides[axis],
         "cannot write to a broadcast tensor, whose elements share memory"));
   }
   return std::vector<TensorType>();
