@@ -80,14 +80,42 @@ TEST(CudaContextTest, RefusesToRunAfterAFork) {
   EXPECT_EQ(backend.Synchronize(), absl::OkStatus());
 }
 
+void CompileAndDrop(CudaBackend& backend, int count) {
+  for (int i = 0; i < count; ++i) {
+    Unwrap(backend.device().Compile(CopyKernel(), "copy"));
+    ASSERT_EQ(backend.Synchronize(), absl::OkStatus());
+  }
+}
+
+TEST(CudaContextTest, NeverUnloadsWhatTheCallerHasCaptured) {
+  const auto fake = MakeCudaDouble({.assemble = false});
+  {
+    CudaBackend backend(fake);
+    CudaCaller caller(backend);
+    const CudaContext::Scope scope(*backend.context());
+    const std::vector tensors = {caller.Empty(DType::kF32, {64}),
+                                 caller.Empty(DType::kF32, {64})};
+    CUgraph graph = Unwrap(backend.context()->Capture([&](CUstream stream) {
+      caller.set_stream(stream);
+      Device& device = backend.device();
+      const auto segment = Unwrap(device.Prepare(
+          {{Unwrap(device.Compile(CopyKernel(), "copy")), {0, 1}}},
+          {false, false}));
+      return Unwrap(device.Begin(caller, 0))
+          ->Run(*segment, {tensors[0].data(), tensors[1].data()});
+    }));
+    CompileAndDrop(backend, 128);
+    EXPECT_EQ(fake->counters().loaded_modules, 1);
+    backend.context()->driver().cuGraphDestroy(graph);
+  }
+  EXPECT_EQ(fake->counters().loaded_modules, 1);
+}
+
 TEST(CudaContextTest, UnloadsDroppedKernelsInBatchesAndAtTheEnd) {
   const auto fake = MakeCudaDouble({.assemble = false});
   {
     CudaBackend backend(fake);
-    for (int i = 0; i < 130; ++i) {
-      Unwrap(backend.device().Compile(CopyKernel(), "copy"));
-      ASSERT_EQ(backend.Synchronize(), absl::OkStatus());
-    }
+    CompileAndDrop(backend, 130);
     EXPECT_EQ(fake->counters().loaded_modules, 2);
   }
   EXPECT_EQ(fake->counters().loaded_modules, 0);

@@ -67,10 +67,9 @@ using CudaSmallDeviceTest = CudaDeviceTest;
 
 TEST_F(CudaSmallDeviceTest, ReplaysOneGraphWithMovingInputsAndFreshOutputs) {
   const auto program = Compile();
-  std::vector<GpuTensor> inputs;
+  std::vector<GpuTensor> inputs(10);
+  for (int call = 0; call < 10; ++call) inputs[call] = Input(caller, 8, call);
   std::vector<GpuTensor> outputs;
-  for (int call = 0; call < 10; ++call)
-    inputs.push_back(Input(caller, 8, call));
   outputs.reserve(inputs.size());
   for (const GpuTensor& x : inputs) {
     outputs.push_back(Unwrap(caller.Run(*program, {x})));

@@ -259,8 +259,65 @@ TEST(CudaLibraryRefusalTest, PlansAgainWithoutTheLibrary) {
     EXPECT_EQ(backend.fake()->counters().attentions_run, 0);
     // Each is asked once.
     EXPECT_THAT(backend.notes(),
-                ElementsAre(HasSubstr("cuBLASLt"), HasSubstr("cuDNN")));
+                ElementsAre(HasSubstr("cuBLAS"), HasSubstr("cuDNN")));
   }
+}
+
+// A double whose attention runs on one stream alone, and so in no capture.
+class Uncapturable final : public CudaDouble {
+ public:
+  struct Plan final : AttentionPlan {
+    int64_t workspace_bytes() const override { return 0; }
+    absl::Status Run(const Pointers& /*pointers*/, void* stream) override {
+      if (stream != only_stream) return absl::InternalError("wrong stream");
+      ++runs;
+      return absl::OkStatus();
+    }
+    void* only_stream = nullptr;
+    int runs = 0;
+  };
+
+  absl::StatusOr<std::shared_ptr<AttentionPlan>> PlanAttention(
+      const CudaAttention& /*attention*/, int /*device_index*/) override {
+    return plan;
+  }
+  absl::StatusOr<void*> FindSymbol(Library library, const char* name) override {
+    return inner_->FindSymbol(library, name);
+  }
+  absl::StatusOr<std::string> MakeImage(Module module,
+                                        const CudaMachine& machine) override {
+    return inner_->MakeImage(std::move(module), machine);
+  }
+  CudaDoubleCounters counters() const override { return inner_->counters(); }
+  std::string error() const override { return inner_->error(); }
+  void SetMemoryLimit(int64_t bytes) override { inner_->SetMemoryLimit(bytes); }
+
+  const std::shared_ptr<Plan> plan = std::make_shared<Plan>();
+
+ private:
+  std::shared_ptr<CudaDouble> inner_ = MakeCudaDouble();
+};
+
+TEST(CudaLibraryRefusalTest, LaunchesOneByOneWhenACaptureFails) {
+  const auto fake = std::make_shared<Uncapturable>();
+  CudaBackend backend(fake);
+  fake->plan->only_stream = backend.stream();
+  CudaCaller caller(backend);
+  const Launch launch =
+      LaunchOf(backend, Attention(false, false), {0, 0, 0, 0});
+  const auto segment =
+      Unwrap(backend.device().Prepare({launch, launch}, std::vector<bool>(1)));
+  for (int call = 0; call < 20; ++call) {
+    ASSERT_EQ(
+        Unwrap(backend.device().Begin(caller, 0))->Run(*segment, {nullptr}),
+        absl::OkStatus());
+  }
+  EXPECT_EQ(fake->plan->runs, 2 * 20);
+  EXPECT_EQ(backend.Synchronize(), absl::OkStatus());
+  // It tries three times, and then no more.
+  EXPECT_THAT(backend.notes(),
+              testing::AllOf(testing::SizeIs(3),
+                             testing::Each(HasSubstr("wrong stream"))));
 }
 
 // y = x w w w w, with the three products between in the arena.
