@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "kernels/cpu/loop_nest.h"
+#include "kernels/cpu/register_tile.h"
 
 namespace sirocco {
 namespace {
@@ -208,8 +209,8 @@ int VectorsInFlight(const Kernel& kernel, const CpuMachine& machine,
       return 1;
     }
     const int cost = NodeCycles(kernel, node, vectorization);
-    const int size = DivideUp(ByteSize(node.dtype) * vectorization.lanes,
-                              machine.vector_bytes);
+    const int size = StepsToCover(ByteSize(node.dtype) * vectorization.lanes,
+                                  machine.vector_bytes);
     cycles += cost;
     peak = std::max(
         peak, live + size + (cost >= kFunctionCycles ? kFunctionRegisters : 0));

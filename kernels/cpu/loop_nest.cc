@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "kernels/cpu/register_tile.h"
+
 namespace sirocco {
 namespace {
 
@@ -220,13 +222,14 @@ int64_t TaskGrid::Plan(absl::Span<const int64_t> symbols, int64_t wanted,
                        std::vector<int64_t>& parameters) const {
   const int64_t row_count = std::max<int64_t>(SizeAt(rows, symbols), 1);
   const int64_t granules =
-      std::max<int64_t>(DivideUp(SizeAt(columns, symbols), granule), 1);
-  const int64_t rows_per_task = DivideUp(row_count, wanted);
-  const int64_t per_piece = DivideUp(granules, DivideUp(wanted, row_count));
-  const int64_t pieces = DivideUp(granules, per_piece);
+      std::max<int64_t>(StepsToCover(SizeAt(columns, symbols), granule), 1);
+  const int64_t rows_per_task = StepsToCover(row_count, wanted);
+  const int64_t per_piece =
+      StepsToCover(granules, StepsToCover(wanted, row_count));
+  const int64_t pieces = StepsToCover(granules, per_piece);
   parameters.insert(parameters.end(),
                     {rows_per_task, pieces, per_piece * granule});
-  return DivideUp(row_count, rows_per_task) * pieces;
+  return StepsToCover(row_count, rows_per_task) * pieces;
 }
 
 TaskGrid::Tile TaskGrid::TileOf(CpuFunctionBuilder& function,

@@ -9,7 +9,6 @@
 
 namespace sirocco {
 
-constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr uint64_t AxisBit(int axis) {
   return axis < 0 ? 0 : uint64_t{1} << axis;
 }

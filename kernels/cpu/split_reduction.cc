@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/cpu/register_tile.h"
+
 namespace sirocco {
 namespace {
 
@@ -120,7 +122,7 @@ Value SplitReduction::Partial(CpuFunctionBuilder& function, int index,
 // How many good tasks the outer points make by themselves.
 int64_t SplitReduction::OuterTasks(absl::Span<const int64_t> symbols) const {
   return SizeAt(sweep_.grid().rows, symbols) *
-         DivideUp(SizeAt(columns_.extent, symbols), columns_per_task_);
+         StepsToCover(SizeAt(columns_.extent, symbols), columns_per_task_);
 }
 
 CpuLaunchPlan SplitReduction::Plan(absl::Span<const int64_t> symbols,
@@ -138,9 +140,10 @@ CpuLaunchPlan SplitReduction::Plan(absl::Span<const int64_t> symbols,
   std::vector<int64_t> inner_parameters;
   const int64_t parts = inner_.Plan(
       symbols,
-      std::max<int64_t>(std::min(DivideUp(wanted, outer_tasks), most_parts), 1),
+      std::max<int64_t>(std::min(StepsToCover(wanted, outer_tasks), most_parts),
+                        1),
       inner_parameters);
-  CpuPhase reduce = sweep_.Plan(symbols, cycles, DivideUp(wanted, parts));
+  CpuPhase reduce = sweep_.Plan(symbols, cycles, StepsToCover(wanted, parts));
   reduce.tasks *= parts;
   reduce.parameters.push_back(parts);
   reduce.parameters.insert(reduce.parameters.end(), inner_parameters.begin(),
