@@ -62,7 +62,7 @@ void AddStage(CpuAgenda& agenda, const CpuPhase& phase) {
       std::clamp<int64_t>(phase.cycles / kCyclesPerWorker, 1,
                           std::min<int64_t>(agenda.threads, phase.tasks));
   agenda.cycles += phase.cycles;
-  agenda.cycles_saved += phase.cycles - phase.cycles / workers;
+  agenda.cycles_saved += phase.cycles * (1 - 1.0 / workers);
   std::vector<CpuAgenda::Stage>& stages = agenda.stages;
   if (workers == 1 && !stages.empty() && stages.back().workers == 1) {
     stages.back().end_step = step + 1;

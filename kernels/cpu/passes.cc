@@ -72,6 +72,7 @@ class PassPlanner {
 
   std::vector<NodeId> Roots(const Pass& pass) const {
     std::vector<NodeId> roots;
+    roots.reserve(pass.reductions.size() + pass.stores.size());
     for (const NodeId id : pass.reductions) {
       roots.push_back(kernel_.nodes[id].operands[0]);
     }
