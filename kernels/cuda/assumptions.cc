@@ -125,6 +125,12 @@ void CudaAssumptions::PromiseAxisStep(int axis, int step) {
   if (position.axes() != 0) multiples_.push_back({position, step});
 }
 
+void CudaAssumptions::WithdrawPromises() {
+  std::erase_if(multiples_, [](const Multiple& multiple) {
+    return multiple.expr.axes() != 0;
+  });
+}
+
 int CudaAssumptions::AssumeAlignedRun(int buffer, const Expr& address,
                                       int lanes) {
   const std::vector<StridedPart> parts = SplitByPosition(address);

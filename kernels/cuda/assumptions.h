@@ -42,9 +42,12 @@ class CudaAssumptions {
   // Returns whether `size`, an expression of symbols, is now known to be a
   // multiple of `divisor`.
   bool AssumeMultiple(const Expr& size, int64_t divisor);
-  // The schedule's own promise: wherever it accesses several lanes at once, the
-  // position on `axis` is a multiple of `step`.
+  // The schedule's own promise: wherever it accesses several lanes at once,
+  // along whichever axis, the position on `axis` is a multiple of `step`.
   void PromiseAxisStep(int axis, int step);
+  // For a schedule whose stages run along different axes, and so each need a
+  // copy with promises of their own. What was assumed of launches stays.
+  void WithdrawPromises();
   // Assumes what aligns a run of `lanes` elements from `address` as widely as
   // it can be, and returns RunAlignment. Promise the axis steps first.
   int AssumeAlignedRun(int buffer, const Expr& address, int lanes);

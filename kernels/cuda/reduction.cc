@@ -378,6 +378,7 @@ VariantChooser ReductionStrategy(const std::shared_ptr<const Kernel>& kernel,
         .label = shape.Label(),
         .kernel = kernel,
         .threads = shape.threads(),
+        .resident_blocks = shaper.ResidentBlocks(shape),
         .phases = shape.split ? grids : 1,
         .parameter_count = shape.split ? kParameterCount : 0,
         .emit =

@@ -112,7 +112,9 @@ ReductionShaper::ReductionShaper(const Kernel& kernel,
   may_hold_ = passes_ > 1 || kernel.InnerCount().constant().has_value();
   may_split_ = !passes.overwrites_operand;
   has_late_loads_ = !passes.late_loads.empty();
-  bytes_per_element_ = PeakBytesPerElement(kernel, passes);
+  // Heavy functions of several elements are interleaved, temporaries and all.
+  bytes_per_element_ = PeakBytesPerElement(kernel, passes) *
+                       (footprint.has_heavy_math() ? 2 : 1);
 
   const int axis = (by_columns_ ? kernel.outer_rank : kernel.rank()) - 1;
   const int results = ResultRegisters(kernel);
@@ -139,13 +141,24 @@ ReductionShaper::ReductionShaper(const Kernel& kernel,
   }
 }
 
+int ReductionShaper::Registers(const ReductionShape& shape) const {
+  return fixed_registers_ + shape.runs +
+         (shape.runs * shape.lanes * bytes_per_element_ / 4);
+}
+
 bool ReductionShaper::FitsRegisters(const ReductionShape& shape) const {
-  const int elements = shape.runs * shape.lanes;
-  const int registers =
-      fixed_registers_ + shape.runs + (elements * bytes_per_element_ / 4);
-  return elements * cost_ <= CudaTuning::kUnrolledCost &&
-         registers <= std::min(kRegistersPerBlock / shape.threads(),
-                               CudaTuning::kMaxRegisters);
+  return shape.runs * shape.lanes * cost_ <= CudaTuning::kUnrolledCost &&
+         Registers(shape) <= std::min(kRegistersPerBlock / shape.threads(),
+                                      CudaTuning::kMaxRegisters);
+}
+
+// A block that holds its rows loads nothing while it computes, so others must.
+int ReductionShaper::ResidentBlocks(const ReductionShape& shape) const {
+  const bool is_light =
+      Registers(shape) * CudaTuning::kSaturatingThreads <= kRegistersPerBlock;
+  return shape.held && !shape.by_columns && is_light
+             ? CudaTuning::kSaturatingThreads / shape.threads()
+             : 1;
 }
 
 // Makes `shape` a held one, if its threads can keep a whole row.
@@ -213,6 +226,13 @@ ReductionShape ReductionShaper::ForRows(const SizeClass& sizes) const {
                               CudaTuning::kRowSegmentBytes / run_bytes_);
   int group = Clamp(PowerOfTwoAtLeast(DivideRoundingUp(runs, runs_)), coalesced,
                     passes_ > 1 ? CudaTuning::kLargeBlock : CudaTuning::kBlock);
+  // Narrow runs are too little work to pay for several reductions across warps.
+  if (passes_ > 1 && group > kWarpSize &&
+      run_bytes_ * runs_ < CudaTuning::kBytesInFlight &&
+      runs <= group * runs_ &&
+      FitsRegisters({.lanes = lanes_, .runs = runs_ * 2})) {
+    group /= 2;
+  }
   // Few rows get more threads each; and long ones, more loads in flight.
   while (group < std::min<int64_t>(runs, CudaTuning::kLargestBlock) &&
          sizes.outer * group <

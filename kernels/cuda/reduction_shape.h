@@ -58,6 +58,8 @@ class ReductionShaper {
                   CudaAssumptions& assumptions);
 
   ReductionShape Choose(const SizeClass& sizes) const;
+  // How many blocks must fit on a multiprocessor together.
+  int ResidentBlocks(const ReductionShape& shape) const;
   // The blocks that share each row of a split shape.
   int64_t Parts(const ReductionShape& shape, int64_t outer,
                 int64_t inner) const;
@@ -67,6 +69,7 @@ class ReductionShaper {
   ReductionShape ForColumns(const SizeClass& sizes) const;
   ReductionShape Looped(ReductionShape shape, int64_t inner) const;
   bool Hold(ReductionShape& shape, const SizeClass& sizes) const;
+  int Registers(const ReductionShape& shape) const;
   bool FitsRegisters(const ReductionShape& shape) const;
   bool ShouldSplit(const ReductionShape& shape, const SizeClass& sizes) const;
 

@@ -19,6 +19,7 @@ enum Side : uint8_t { kStoreSide, kLoadSide };
 struct Transposition {
   std::array<int, 2> axes = {};  // By Side.
   std::array<int, 2> lanes = {1, 1};
+  std::vector<CudaAssumptions> alignments;  // By Side.
   std::vector<MemoryAccess> staged;
   std::vector<MemoryAccess> direct;
 };
@@ -157,6 +158,7 @@ class TileEmitter {
       absl::FunctionRef<void(absl::Span<BodyEmitter>, absl::Span<const Place>)>
           body) {
     const int lanes = transposition_.lanes[along];
+    function_.AssumeAlignment(transposition_.alignments[along]);
     const Place first = PlaceOf(along, 0);
     code_.If(IsInside(first), [&] {
       std::vector<BodyEmitter> runs;
@@ -263,6 +265,8 @@ VariantChooser TransposeStrategy(const std::shared_ptr<const Kernel>& kernel,
         std::min({footprint.WidestLanes(axis), sides[side],
                   CudaTuning::kLeastTile / kWarpSize}),
         /*has_tail=*/false, assumptions);
+    transposition.alignments.push_back(assumptions);
+    assumptions.WithdrawPromises();
   }
   const TileShape small =
       ShapeOfArea(*kernel, transposition, CudaTuning::kSmallTile);

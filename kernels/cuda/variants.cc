@@ -162,7 +162,7 @@ class VariantTable {
                               {.threads = variant->threads,
                                .parameter_count = variant->parameter_count,
                                .index_type = assumptions.index_type(),
-                               .resident_blocks = 1},
+                               .resident_blocks = variant->resident_blocks},
                               variant->divisors);
         function.AssumeAlignment(assumptions);
         variant->emit(function, phase);

@@ -30,7 +30,8 @@ struct CudaVariant {
   std::string label;
   std::shared_ptr<const Kernel> kernel;
   int threads = 0;
-  int phases = 1;  // Functions.
+  int resident_blocks = 1;  // As in CudaFunctionBuilder::Options.
+  int phases = 1;           // Functions.
   int parameter_count = 0;
   // What LoopFunction::Split may divide by, beside the kernel's extents.
   std::vector<Expr> divisors;

@@ -88,6 +88,11 @@ Tensors AddTransposed(Builder& b, const Tensors& in) {
   return {b("add", {in[0], b("permute", {in[1], List{0, 2, 1}})})};
 }
 
+// Only every fourth row of the transposed operand is aligned.
+Tensors AddTransposedSlice(Builder& b, const Tensors& in) {
+  return AddTransposed(b, {in[0], b("slice", {in[1], 2, 0, 32})});
+}
+
 Tensors Gather(Builder& b, const Tensors& in) {
   return {b("gather", {in[0], List{in[1]}})};
 }
@@ -133,6 +138,10 @@ std::vector<Case> PointwiseCases() {
        {{16, 64}, {1, 1}, {3, 7}, {0, 4}, {41, 100}}},
       {"Tile", AddTransposed, {"f32[2,40,36]", "f32[2,36,40]"}, "tile32x32"},
       {"OddTile", AddTransposed, {"f16[1,33,45]", "f16[1,45,33]"}, "tile"},
+      {"PitchedTile",
+       AddTransposedSlice,
+       {"f32[1,32,32]", "f32[1,32,33]"},
+       "tile"},
       {"ThinTile", AddTransposed, {"u8[2,3,400]", "u8[2,400,3]"}, "tile256x4"},
       {"TileInPlace",
        InPlace(AddTransposed),
@@ -174,6 +183,7 @@ std::vector<Case> ReductionCases() {
       {"ThreadPerRow", sum_rows, {"f32[1100,3]"}, "held_rows128_by1x3x1"},
       {"PartOfWarp", softmax, {"bf16[37,64]"}, "held_rows16_by8x1x8"},
       {"WarpPerRow", softmax, {"f32[33,197]"}, "held_rows4_by32x7x1"},
+      {"NarrowRuns", softmax, {"bf16[130,401]"}, "held_rows4_by32x13x1"},
       {"TwoRowsPerBlock", softmax, {"f16[17,1200]"}, "held_rows2_by64x3x8"},
       {"BlockPerRow", softmax, {"f64[2,700]"}, "held_rows1_by512x1x2"},
       {"DecodeNorm",
