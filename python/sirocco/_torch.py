@@ -159,7 +159,7 @@ def aot_autograd(
     backward: GraphCompiler,
 ) -> Callable[..., Any]:
     """Traces `module` to ATen graphs. What the compilers give takes a list, and empties it."""
-    from torch._dynamo import disable
+    from torch._dynamo import config, disable
     from torch._functorch.aot_autograd import aot_module_simplified
 
     def boxed(compiler: GraphCompiler, outside_dynamo: bool = False) -> Any:
@@ -173,12 +173,15 @@ def aot_autograd(
         # The backward pass may start inside a function that Dynamo is watching.
         return disable(compile_boxed) if outside_dynamo else compile_boxed
 
-    return aot_module_simplified(
-        module,
-        example_inputs,
-        fw_compiler=boxed(forward),
-        bw_compiler=boxed(backward, outside_dynamo=True),
-        inference_compiler=boxed(inference),
-        decompositions=table,
-        keep_inference_input_mutations=True,
-    )
+    # In torch 2.11 and earlier, "FX is tracing" is true of all threads at once, and makes compiled
+    # functions raise on the other threads.
+    with config.patch(force_compile_during_fx_trace=True):
+        return aot_module_simplified(
+            module,
+            example_inputs,
+            fw_compiler=boxed(forward),
+            bw_compiler=boxed(backward, outside_dynamo=True),
+            inference_compiler=boxed(inference),
+            decompositions=table,
+            keep_inference_input_mutations=True,
+        )

@@ -46,6 +46,7 @@ class _Compilation:
         self._name = name
         self._options = options
         self._break = _torch.graph_break(module)
+        self._draws = 0  # Random ops traced.
         self._copies_to_inputs = False
         self._bare: _native.Program | None = None
 
@@ -61,7 +62,7 @@ class _Compilation:
         wrapped = _torch.aot_autograd(
             self._module,
             example_inputs,
-            aten.decompositions(),
+            aten.decompositions() | dict.fromkeys(aten.random_ops(), self._count_draw),
             inference=functools.partial(self._forward, argument_count=len(example_inputs)),
             forward=self._forward,
             backward=functools.partial(_backward, f"{self._name}_backward", self._options),
@@ -70,10 +71,20 @@ class _Compilation:
             runtime.count_break()
         return self._bare or _cover_overlap(wrapped, self._module, self._copies_to_inputs)
 
+    def _count_draw(self, *args: Any, **kwargs: Any) -> Any:
+        """Stands in the table of decompositions only to see an op being traced."""
+        self._draws += 1
+        return NotImplemented
+
     def _forward(
         self, graph: GraphModule, inputs: Sequence[Any], argument_count: int | None = None
     ) -> BoxedFunction:
         """`argument_count` is that of Dynamo's graph, and is given for inference only."""
+        if self._draws > sum(node.target in aten.random_ops() for node in graph.graph.nodes):
+            raise Unsupported(
+                "AOTAutograd dropped a random op whose result is unused, "
+                "which would change the random stream"
+            )
         program, makes_host_calls = compile_fx(graph, self._name, self._options)
         program.notes = self._break
         wrapping = _torch.current_wrapping()

@@ -5,8 +5,6 @@ import torch
 import torch.nn.functional as F
 from harness import assert_same, compiled, place_of, sample
 
-import sirocco
-
 
 def embeds(x, index):
     return F.embedding(index, x) + 1
@@ -99,7 +97,7 @@ def test_a_call_that_skips_dynamos_guards(spoil, words):
 
     x = sample(3, 4)
     torch.compile(lambda x: x.sin(), backend=backend)(x)
-    with pytest.raises((sirocco.Error, BufferError), match=f"(?i){words}"):
+    with pytest.raises(RuntimeError, match=words):
         programs[0](spoil(x))
 
 

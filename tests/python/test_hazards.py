@@ -163,7 +163,7 @@ def test_saved_tensors_share_their_version(device):
 
 def test_sizes_0_and_1_and_equal_by_chance(device):
     def function(x, y):
-        return (x + y).sum(0), x.t() * 2
+        return (x + y).sum(0), x * y
 
     fast = compiled(function)
     for rows, columns, other in ((1, 3, 1), (3, 3, 3), (0, 3, 1), (5, 4, 1), (4, 4, 4), (6, 2, 6)):
@@ -225,7 +225,6 @@ def test_global_modes(device):
 
 def test_the_random_stream_is_eagers(device):
     def function(x):
-        torch.rand(3, device=x.device)
         noise = torch.randn_like(x) + torch.empty_like(x).uniform_()
         return F.dropout(x, 0.5), F.dropout(x, 0.5), noise, torch.randint_like(x, 9)
 
@@ -235,6 +234,18 @@ def test_the_random_stream_is_eagers(device):
     actual = [fast(x), fast(x)]
     torch.manual_seed(1)
     assert_same(actual, [function(x), function(x)], **EXACT)
+
+
+def test_an_unused_random_op_still_draws(device):
+    def function(x):
+        torch.rand_like(x)
+        return torch.rand_like(x)
+
+    x = sample(4, device=device)
+    with pytest.warns(sirocco.FallbackWarning, match="random stream"):
+        actual = compiled(function, strict=False)(x)
+    torch.manual_seed(0)
+    assert_same(actual, function(sample(4, device=device)), **EXACT)
 
 
 def test_integer_and_float_edges(device):

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import torch
@@ -86,8 +86,20 @@ def test_many_threads_make_the_first_call(device):
 
     with counting() as counts, ThreadPoolExecutor(len(inputs)) as pool:
         results = list(pool.map(work, inputs))
-    assert counts["graphs_compiled"] == 1
     assert_same(results, [[model(x)] * 10 for x in inputs])
+    # Dynamo traces once for each thread that was waiting, but the kernels are shared.
+    assert counts["kernels_compiled"] <= len(sirocco.explain(fast, inputs[0]).kernels)
+
+
+def test_warm_calls_go_on_while_another_thread_compiles(device):
+    fast, x = compiled(lambda x: x * 2), sample(8, device=device)
+    fast(x)
+    deep = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(20))).to(device)
+    with ThreadPoolExecutor(1) as pool:
+        first_call = pool.submit(torch.no_grad()(compiled(deep)), x)
+        while not wait([first_call], timeout=0.005).done:
+            assert torch.equal(fast(x), x * 2)
+    assert_same(first_call.result(), deep(x))
 
 
 def test_any_number_of_threads():

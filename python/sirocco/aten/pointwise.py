@@ -16,8 +16,8 @@ def _same_op(op: str) -> Rule:
 
 
 _SAME_NAME = """
-    abs acos acosh asin asinh atan atan2 atanh copysign cos cosh erf erfc exp exp2 expm1 fmod hypot lgamma
-    log log10 log1p log2 neg relu rsqrt sigmoid silu sin sinh sqrt tan tanh
+    abs acos acosh asin asinh atan atan2 atanh copysign cos cosh erf erfc exp exp2 expm1 fmod
+    hypot lgamma log log10 log1p log2 neg relu rsqrt sigmoid silu sin sinh sqrt tan tanh
 """
 _RENAMED = {
     "bitwise_and": "and",
@@ -32,6 +32,7 @@ _RENAMED = {
     "clamp_min": "max",
     "maximum": "max",
     "minimum": "min",
+    "prims.fma": "fma",
     "remainder": "mod",
 }
 RULES.update({name: _same_op(name) for name in _SAME_NAME.split()})

@@ -69,13 +69,28 @@ _IGNORED = ("_assert_tensor_metadata",)
 _DECOMPOSED = """
     _fused_rms_norm_backward _log_softmax_backward_data _native_batch_norm_legit
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _softmax_backward_data
-    elu elu_backward embedding_dense_backward eye gelu_backward glu hardsigmoid_backward
-    hardswish_backward hardtanh_backward leaky_relu_backward linalg_vector_norm logsumexp mish
-    mse_loss mse_loss_backward nan_to_num native_batch_norm_backward native_dropout_backward
-    native_group_norm native_group_norm_backward native_layer_norm_backward nll_loss_backward
-    nll_loss_forward roll select_backward sigmoid_backward silu_backward slice_backward softplus
-    softplus_backward tanh_backward threshold_backward
+    _unsafe_masked_index_put_accumulate elu elu_backward embedding_dense_backward eye gelu_backward
+    glu hardsigmoid_backward hardswish_backward hardtanh_backward leaky_relu_backward
+    linalg_vector_norm logsumexp mish mse_loss mse_loss_backward nan_to_num
+    native_batch_norm_backward native_dropout_backward native_group_norm native_group_norm_backward
+    native_layer_norm_backward nll_loss_backward nll_loss_forward roll select_backward
+    sigmoid_backward silu_backward slice_backward softplus softplus_backward tanh_backward
+    threshold_backward
 """
+
+
+_RANDOM = """
+    _sample_dirichlet _standard_gamma bernoulli binomial cauchy exponential geometric log_normal
+    multinomial native_dropout normal normal_functional poisson rand rand_like randint randint_like
+    randn randn_like random randperm rrelu_with_noise_functional uniform
+"""
+
+
+@functools.cache
+def random_ops() -> frozenset[Any]:
+    packets = [getattr(torch.ops.aten, name) for name in _RANDOM.split()]
+    ops = [getattr(packet, overload) for packet in packets for overload in packet.overloads()]
+    return frozenset(op for op in ops if torch.Tag.nondeterministic_seeded in op.tags)
 
 
 @functools.cache
