@@ -67,6 +67,10 @@ def writes_operand(op: OpOverload) -> bool:
     return bool(op._schema.is_mutable)
 
 
+def parameter_name(op: OpOverload, position: int) -> str:
+    return str(op._schema.arguments[position].name)
+
+
 def is_composite(op: OpOverload) -> bool:
     return bool(op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
 

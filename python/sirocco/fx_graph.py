@@ -10,7 +10,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from sirocco import _native
+from sirocco import _native, aten
 from sirocco.errors import Unsupported
 from sirocco.graph import Origin
 from sirocco.options import Options
@@ -29,7 +29,7 @@ def compile_fx(
     """Gives the program, and whether it makes host calls."""
     graph = module.graph
     placeholders = graph.find_nodes(op="placeholder")
-    recorder = Recorder(name, [(node.name, node.meta.get("val")) for node in placeholders], options)
+    recorder = Recorder(name, [(node.name, _example(node)) for node in placeholders], options)
     values: dict[Node, Any] = dict(zip(placeholders, recorder.inputs, strict=True))
 
     def load(node: Node) -> Any:
@@ -56,6 +56,15 @@ def compile_fx(
                 raise Unsupported(f"{origin}: {error}") from error
     results = map_arg(graph.output_node().args[0], load)
     return recorder.finish(results), recorder.makes_host_calls  # type: ignore[arg-type]
+
+
+def _example(placeholder: Node) -> Any:
+    """None for an input that the graph should not look into."""
+    for user in placeholder.users:
+        for position, operand in enumerate(user.args):
+            if operand is placeholder and aten.is_attention_state(user.target, position):
+                return None
+    return placeholder.meta.get("val")
 
 
 def _used(node: Node) -> set[Any]:

@@ -209,7 +209,7 @@ class Recorder:
         results: dict[Path, Any] = {}
         for path in paths:
             item = follow(example, path)
-            if can_hold(item) and not entry.is_asynchronous:
+            if can_hold(item) and (path[0] if path else 0) < entry.opaque_from:
                 call.returned.append(path)
             elif isinstance(item, int | torch.SymInt):
                 results[path] = self.number(item)

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,8 +35,8 @@ class Entry:
     may_alias: bool = False
     # Whether the op depends on the storage of its first operand, which the host does not get.
     needs_storage: bool = False
-    # Whether the results are still being written when the op returns.
-    is_asynchronous: bool = False
+    # A host call's results from this one on are kept from the graph.
+    opaque_from: float = math.inf
 
     def apply(self, call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         assert self.rule is not None
@@ -63,6 +64,9 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 _VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 # Dynamo's guards already hold these.
 _IGNORED = ("_assert_tensor_metadata",)
+# Fake tensors misstate the dtypes, shapes and devices of this state, so it passes by the graph.
+_ATTENTION = "_scaled_dot_product"
+_ATTENTION_STATE = ("logsumexp", "cum_seq_q", "cum_seq_k", "philox_seed", "philox_offset")
 
 # Torch's decompositions are slow to trace, so they serve only the long tail and the backward pass.
 # None is of a random op: that would change the random stream.
@@ -124,5 +128,20 @@ def look_up(op: Any) -> Entry:
         takes_reals=torch.Tag.pointwise in op.tags,
         may_alias=not built_in or bool(op.is_view),
         needs_storage=needs_storage,
-        is_asynchronous="c10d" in namespace and not name.endswith("wait_tensor"),
+        opaque_from=_first_opaque_result(name),
+    )
+
+
+def _first_opaque_result(name: str) -> float:
+    if "c10d" in name and not name.endswith("wait_tensor"):
+        return 0  # A collective's results are still being written when it returns.
+    return 1 if name.startswith(_ATTENTION) else math.inf
+
+
+def is_attention_state(op: Any, position: int) -> bool:
+    """Whether this operand is one that forward attention left for its backward op."""
+    return (
+        isinstance(op, _torch.OpOverload)
+        and op.name().startswith(f"aten::{_ATTENTION}")
+        and _torch.parameter_name(op, position) in _ATTENTION_STATE
     )
