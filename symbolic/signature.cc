@@ -161,7 +161,9 @@ absl::Status Signature::Bind(absl::Span<const CallArgument> arguments,
       return Misfit(arguments[i], inputs[i]);
     const TensorRef& tensor = arguments[i].tensor;
     const auto address = reinterpret_cast<uintptr_t>(tensor.data);
-    if (arguments[i].is_tensor &&
+    // x86 reads elements at any address, and weights that are mapped from a
+    // file often lie at odd ones.
+    if (arguments[i].is_tensor && tensor.device.kind != DeviceId::kCpu &&
         (address & (ByteSize(tensor.dtype) - 1)) != 0) {
       return Misfit(arguments[i], inputs[i], " aligned to its element size");
     }

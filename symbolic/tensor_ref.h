@@ -40,10 +40,10 @@ class Signature {
   static absl::StatusOr<Signature> Of(const Graph& graph);
 
   int symbol_count() const;
-  // Checks count, kind, dtype, device, rank, sizes, symbol ranges, alignment to
-  // the element size, and the strides of axes longer than 1 in tensors that
-  // have elements. An error names the input, what it got, what was expected,
-  // and the origin of the first statement that reads the input.
+  // Checks count, kind, dtype, device, rank, sizes, symbol ranges, a GPU's
+  // alignment to the element size, and the strides of axes longer than 1 in
+  // tensors that have elements. An error names the input, what it got, what was
+  // expected, and the origin of the first statement that reads the input.
   absl::Status Bind(absl::Span<const CallArgument> arguments,
                     absl::Span<int64_t> symbols) const;
 

@@ -101,6 +101,18 @@ def test_layouts_of_inputs_and_outputs(device):
         assert_same(fast(each), function(each))
 
 
+def test_inputs_at_odd_addresses():
+    """Weights that are mapped from a safetensors file lie wherever its header ends."""
+
+    def function(x, index):
+        return x * 2, x.sum(0), x @ x.t(), x[:1] @ x, x[index], x.t().contiguous(), x.softmax(1)
+
+    memory = bytearray(4 * 40 * 40 + 1)
+    x = torch.frombuffer(memory, dtype=torch.float32, offset=1).view(40, 40)
+    assert x.data_ptr() % 4
+    check(function, x.copy_(torch.randint(-3, 4, x.shape)), torch.tensor([3, 1]))
+
+
 def test_as_strided_that_leaves_its_input(device):
     def function(x):
         return x.as_strided((6,), (1,)) + 1
