@@ -3,10 +3,14 @@
 // before is scaled down whenever the peak rises.
 #pragma once
 
+#include <limits>
+
 #include "kernels/code_builder.h"
 #include "kernels/math.h"
 
 namespace sirocco {
+
+inline constexpr double kMaskedScore = -std::numeric_limits<double>::infinity();
 
 // The greater of the two. A NaN score is passed over; its weight will be NaN.
 Value RaisePeak(Value peak, Value score);

@@ -1,7 +1,6 @@
 // Attention for one query at a time, as in decoding. Keys and values are read
 // where they lie.
 #include <cstdint>
-#include <limits>
 #include <utility>
 
 #include "kernels/cpu/attention.h"
@@ -14,7 +13,6 @@ namespace {
 
 enum Parameter : uint8_t { kQuery, kScores, kProducts, kSums };
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int64_t kKeyBlock = 256;
 
 class ThinEmitter {
@@ -33,7 +31,7 @@ class ThinEmitter {
         scores_{task.Scratch(kScores), zero_},
         products_{task.Scratch(kProducts), zero_},
         sums_{task.Scratch(kSums), zero_},
-        peak_(code_.Float(-kInfinity, nodes.dtype)),
+        peak_(code_.Float(kMaskedScore, nodes.dtype)),
         totals_(blocks_.Vector(0)) {}
 
   void Emit() const {
@@ -72,14 +70,14 @@ class ThinEmitter {
 
   // Applies the scale and bias to the scores, and gives their peak.
   Value FinishScores(const AxisRange& keys) const {
-    const Variable peaks(blocks_.Vector(-kInfinity));
+    const Variable peaks(blocks_.Vector(kMaskedScore));
     blocks_.ForEachVector(keys, [&](Value key, Value mask) {
       const Value slot = scores_.At(zero_, key);
       Value score = code_.Load(slot, lanes_) * kernel_.scale;
       if (nodes_.bias != kNoNode) {
         score = score + blocks_.Read(nodes_.bias, row_, zero_, keys, key, mask);
       }
-      if (mask) score = code_.Select(mask, score, blocks_.Vector(-kInfinity));
+      if (mask) score = code_.Select(mask, score, blocks_.Vector(kMaskedScore));
       code_.Write(slot, score);
       peaks.Set(RaisePeak(peaks.Get(), score));
     });

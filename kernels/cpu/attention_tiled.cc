@@ -3,7 +3,6 @@
 // product as the very panel that the second one needs.
 #include <algorithm>
 #include <cstdint>
-#include <limits>
 #include <utility>
 
 #include "kernels/cpu/attention.h"
@@ -29,7 +28,6 @@ enum Parameter : uint8_t {
   kSpare,
 };
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // Whole tiles, and whole vectors of any width.
 constexpr int64_t kKeyGranule = 48;
 constexpr int64_t kKeyLimit = 3 * kKeyGranule;
@@ -99,7 +97,7 @@ class TiledEmitter {
   void Start() const {
     blocks_.Clear(sums_.data, task_.Parameter(kSumsSize));
     code_.For(zero_, task_.m.count, lanes_, [&](Value query) {
-      code_.Write(code_.Offset(peaks_, query), blocks_.Vector(-kInfinity));
+      code_.Write(code_.Offset(peaks_, query), blocks_.Vector(kMaskedScore));
       code_.Write(code_.Offset(totals_, query), blocks_.Vector(0));
     });
     tiles_.ForEachPanel(task_.m.count, [&](Value start, Value width) {
@@ -133,7 +131,6 @@ class TiledEmitter {
                      .panel = QueryPanel(start, width).data,
                      .width = width,
                      .depth = d_.count,
-                     .depth_multiple = d_.multiple,
                      .sums = scores});
     const Matrix bias{bias_, width};
     if (BiasVariesByQuery()) blocks_.Pack(nodes_.bias, keys, queries, bias);
@@ -150,7 +147,6 @@ class TiledEmitter {
                      .panel = scores_,
                      .width = width,
                      .depth = keys.count,
-                     .depth_multiple = keys.multiple,
                      .sums = sums_.From(zero_, start),
                      .accumulate = true});
   }
@@ -159,7 +155,7 @@ class TiledEmitter {
   // `query`, and gives their peak.
   Value FinishScores(const Matrix& scores, const Matrix& bias,
                      const AxisRange& keys, Value query) const {
-    const Variable peak(blocks_.Vector(-kInfinity));
+    const Variable peak(blocks_.Vector(kMaskedScore));
     const Value lane_ids =
         code_.Convert(code_.Iota(DType::kI32, lanes_), nodes_.dtype);
     // The first lane that sees the key; as a float, to compare at full width.
@@ -178,7 +174,7 @@ class TiledEmitter {
       }
       if (kernel_.causal) {
         score = code_.Select(lane_ids < first_lane.Get(),
-                             blocks_.Vector(-kInfinity), score);
+                             blocks_.Vector(kMaskedScore), score);
         first_lane.Set(first_lane.Get() + 1.0);
       }
       code_.Write(scores.At(key, 0), score);

@@ -22,6 +22,6 @@ CpuSchedule ScheduleThinMatmul(const Kernel& kernel, const CpuMachine& machine,
                                Module& module);
 
 // Up to this many rows, streaming beats tiles.
-inline constexpr int kThinMatmulRows = 4;
+inline constexpr int kThinMatmulRows = 8;
 
 }  // namespace sirocco

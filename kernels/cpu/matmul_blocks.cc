@@ -241,41 +241,42 @@ void BlockEmitter::PackTransposed(NodeId node, const AxisRange& rows,
   const bool in_memory =
       IsMatrixInMemory(kernel(), node, dtype_, columns.axis, rows.axis);
   const Value zero = code().Int(0);
+  const Value direct = in_memory ? rows.count & -piece : zero;
   code().For(zero, columns.count, lanes_, [&](Value column) {
     const AxisRange strip = columns.Part(column, lanes_);
-    Value done = zero;
     if (in_memory) {
-      done = code().Select(strip.count == lanes_, rows.count & -piece, zero);
-      TransposeStrip(*Locate(node, strip, rows), done, to.From(zero, column));
-      if (strip.multiple == lanes_ && rows.multiple % piece == 0) return;
+      TransposeStrip(*Locate(node, strip, rows), strip.count, direct,
+                     to.From(zero, column));
+      if (rows.multiple % piece == 0) return;
     }
-    const Matrix stage{
-        .data = code().StackArray(dtype_, lanes_ * kStagedColumns),
-        .stride = code().Int(kStagedColumns)};
-    code().For(done, rows.count, kStagedColumns, [&](Value row) {
-      const AxisRange part = rows.Part(row, code().Int(kStagedColumns),
-                                       in_memory ? piece : kStagedColumns);
+    const int64_t step = in_memory ? piece : kStagedColumns;
+    const int64_t room = RoundUpTo(step, lanes_);
+    const Matrix stage{.data = code().StackArray(dtype_, lanes_ * room),
+                       .stride = code().Int(room)};
+    code().For(direct, rows.count, step, [&](Value row) {
+      const AxisRange part = rows.Part(row, step);
       PackStraight(node, strip, part, stage);
-      if (strip.multiple != lanes_) {
-        code().For(strip.count, lanes_, 1,
-                   [&](Value spare) { Clear(stage.At(spare, 0), part.count); });
-      }
-      TransposeStrip(stage, part.count, to.From(row, column));
+      TransposeStrip(stage, strip.count, part.count, to.From(row, column));
     });
   });
 }
 
-// Transposes one vector's worth of rows. The loads gather the pieces, which
-// leaves only the cheap shuffles.
-void BlockEmitter::TransposeStrip(const Matrix& from, Value columns,
+// Transposes up to one vector's worth of rows, repeating the last. The loads
+// gather the pieces, which leaves only the cheap shuffles.
+void BlockEmitter::TransposeStrip(const Matrix& from, Value rows, Value columns,
                                   const Matrix& to) const {
   const int piece = kPieceBytes / ByteSize(dtype_);
+  std::vector<Value> starts(lanes_);
+  for (int row = 0; row < lanes_; ++row) {
+    starts[row] = from.At(code().Min(rows - 1, row), 0);
+  }
   code().For(code().Int(0), columns, piece, [&](Value column) {
     std::vector<Value> vectors;
     for (int first = 0; first < piece; ++first) {
       std::vector<Value> pieces;
       for (int row = first; row < lanes_; row += piece) {
-        pieces.push_back(code().Load(from.At(code().Int(row), column), piece));
+        pieces.push_back(
+            code().Load(code().Offset(starts[row], column), piece));
       }
       vectors.push_back(Concatenate(std::move(pieces)));
     }
@@ -297,7 +298,7 @@ void BlockEmitter::Finish(NodeId node, const AxisRange& rows,
                           .stride = RoundUpTo(rows.count, lanes_)};
   const Value zero = code().Int(0);
   code().For(zero, rows.count, lanes_, [&](Value row) {
-    TransposeStrip(from.From(row, 0), columns.count,
+    TransposeStrip(from.From(row, 0), code().Int(lanes_), columns.count,
                    transposed.From(zero, row));
   });
   Store(node, columns, rows, transposed);

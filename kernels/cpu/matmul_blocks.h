@@ -76,7 +76,7 @@ class BlockEmitter {
 
   // As the two above, but transposing where the kernel's memory runs along
   // `rows`. The scratch must have room for the rows, too, rounded up to whole
-  // vectors; `spare` is as large as `from`.
+  // vectors, and the padding is arbitrary. `spare` is as large as `from`.
   void Pack(NodeId node, const AxisRange& rows, const AxisRange& columns,
             const Matrix& to) const;
   void Finish(NodeId node, const AxisRange& rows, const AxisRange& columns,
@@ -90,7 +90,7 @@ class BlockEmitter {
                  Value column, Value mask) const;
   void PackTransposed(NodeId node, const AxisRange& rows,
                       const AxisRange& columns, const Matrix& to) const;
-  void TransposeStrip(const Matrix& from, Value columns,
+  void TransposeStrip(const Matrix& from, Value rows, Value columns,
                       const Matrix& to) const;
 
   const KernelFrame& frame_;

@@ -27,8 +27,6 @@ enum Parameter : uint8_t {
 constexpr int64_t kDepthGranule = 16;
 // A longer chain of additions would round more than a BLAS does.
 constexpr int64_t kDepthLimit = 384;
-// When `b` runs along n, each step along k may touch another page.
-constexpr int64_t kStridedDepthLimit = 256;
 constexpr int kMostPrefetches = 4;
 
 // Whether to broadcast `b` from where it lies, with vectors along m. That saves
@@ -225,16 +223,25 @@ class TiledEmitter {
   Matrix sums_;
 };
 
+int64_t DepthBlock(const TiledMatmul& matmul, const ProductSizes& sizes) {
+  // A panel takes at most an eighth of L2.
+  int64_t limit = matmul.machine.l2_bytes / 8 / ByteSize(matmul.dtype) /
+                  matmul.tiles.panel_width();
+  // Along n, each step of k may touch another page, and few rows hide little of
+  // that cost.
+  if (matmul.b_runs_along_n) {
+    limit = std::min<int64_t>(limit, sizes.m <= 32 ? 128 : 256);
+  }
+  return EvenBlock(sizes.k, kDepthGranule, std::min(limit, kDepthLimit));
+}
+
 CpuLaunchPlan Plan(const TiledMatmul& matmul, const ProductSizes& sizes,
                    int threads) {
   const DType dtype = matmul.dtype;
   const int64_t lanes = matmul.machine.Lanes(dtype);
   const int64_t l2_elements = matmul.machine.l2_bytes / ByteSize(dtype);
   const int64_t panel_width = matmul.tiles.panel_width();
-  const int64_t depth = EvenBlock(
-      sizes.k, kDepthGranule,
-      std::min(matmul.b_runs_along_n ? kStridedDepthLimit : kDepthLimit,
-               l2_elements / 8 / panel_width));
+  const int64_t depth = DepthBlock(matmul, sizes);
   // Half of L2 holds the block of `a`, and a quarter the sums.
   const BlockRule m_rule{
       .granule = matmul.m_granule,

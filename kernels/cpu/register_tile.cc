@@ -54,14 +54,89 @@ Value TallRows(Value count) {
   return code.Max(even - code.Select(rest == 2, code.Int(8), rest), 0);
 }
 
+// The sums of one tile, in registers.
+class Tile {
+ public:
+  Tile(const PanelProduct& product, Value first_row, int rows, int vectors,
+       int lanes)
+      : product_(product),
+        code_(*first_row.code),
+        first_row_(first_row),
+        rows_(rows),
+        vectors_(vectors),
+        lanes_(lanes),
+        sums_(rows * vectors) {
+    for (int r = 0; r < rows; ++r) {
+      // Rows past the end repeat the last one.
+      const Value row = code_.Min(first_row + r, product.row_count - 1);
+      row_starts_.push_back(
+          code_.Offset(product.rows, row * product.row_stride));
+    }
+    for (Variable& sum : sums_) {
+      sum = Variable(code_.Float(0, product.panel.dtype, lanes));
+    }
+  }
+
+  // The processor cannot foresee the jump to the next tile's rows.
+  void PrefetchNextRows() const {
+    for (const Value start : row_starts_) {
+      EmitPrefetch(code_.Offset(start, product_.row_stride * rows_), 1);
+    }
+  }
+
+  // Adds the products at depth `k` + `step`.
+  void Accumulate(Value k, int step) const {
+    const int width = vectors_ * lanes_;
+    const Value panel = code_.Offset(product_.panel, k * width);
+    std::vector<Value> columns(vectors_);
+    for (int v = 0; v < vectors_; ++v) {
+      columns[v] =
+          code_.Load(code_.Offset(panel, step * width + v * lanes_), lanes_);
+    }
+    for (int r = 0; r < rows_; ++r) {
+      const Value turn =
+          code_.Offset(row_starts_[r], product_.depth_stride * k);
+      const Value factor = code_.Splat(
+          code_.Load(code_.Offset(turn, product_.depth_stride * step)), lanes_);
+      for (int v = 0; v < vectors_; ++v) {
+        const Variable& sum = sums_[r * vectors_ + v];
+        sum.Set(code_.MulAdd(factor, columns[v], sum.Get()));
+      }
+    }
+  }
+
+  void Store() const {
+    Value row = product_.sums.At(first_row_, 0);
+    for (int r = 0; r < rows_; ++r) {
+      for (int v = 0; v < vectors_; ++v) {
+        const Value target = code_.Offset(row, v * lanes_);
+        Value sum = sums_[r * vectors_ + v].Get();
+        if (product_.accumulate) sum = sum + code_.Load(target, lanes_);
+        code_.Write(target, sum);
+      }
+      row = code_.Offset(row, product_.sums.stride);
+    }
+  }
+
+ private:
+  const PanelProduct& product_;
+  CodeBuilder& code_;
+  Value first_row_;
+  int rows_;
+  int vectors_;
+  int lanes_;
+  std::vector<Value> row_starts_;
+  std::vector<Variable> sums_;
+};
+
 }  // namespace
 
-void EmitPrefetch(Value pointer) {
+void EmitPrefetch(Value pointer, int level) {
   CodeBuilder& code = *pointer.code;
   const Value read = code.Int(0, DType::kI32);
-  const Value second_level = code.Int(2, DType::kI32);
+  const Value locality = code.Int(4 - level, DType::kI32);
   const Value data = code.Int(1, DType::kI32);
-  code.Call("llvm.prefetch.p0", {pointer, read, second_level, data});
+  code.Call("llvm.prefetch.p0", {pointer, read, locality, data});
 }
 
 Prefetcher::Prefetcher(const Matrix& matrix, Value rows, Value columns,
@@ -90,8 +165,7 @@ void Prefetcher::Step() const {
 
 TileSet::TileSet(const CpuMachine& machine, DType dtype, const Expr& rows,
                  const Expr& columns, bool one_block)
-    : dtype_(dtype),
-      lanes_(machine.Lanes(dtype)),
+    : lanes_(machine.Lanes(dtype)),
       // Each vector of width takes a register per row and one for the panel.
       vectors_((machine.vector_registers - 1) / (kRows + 1)),
       unroll_(vectors_ > 2 ? 2 : 4),
@@ -152,58 +226,20 @@ void TileSet::MultiplyAtWidth(const PanelProduct& product, int vectors) const {
 void TileSet::EmitTile(const PanelProduct& product, Value first_row, int rows,
                        int vectors) const {
   CodeBuilder& code = *first_row.code;
-  std::vector<Value> row_starts;
-  std::vector<Variable> sums;
-  for (int r = 0; r < rows; ++r) {
-    // Rows past the end repeat the last one.
-    const Value row = code.Min(first_row + r, product.row_count - 1);
-    row_starts.push_back(code.Offset(product.rows, row * product.row_stride));
-    for (int v = 0; v < vectors; ++v) {
-      sums.emplace_back(code.Float(0, dtype_, lanes_));
-    }
+  const Tile tile(product, first_row, rows, vectors, lanes_);
+  Value done = code.Int(0);
+  if (product.prefetcher != nullptr) {
+    tile.PrefetchNextRows();
+    done = product.depth & -unroll_;
+    code.For(code.Int(0), done, unroll_, [&](Value k) {
+      for (int i = 0; i < product.prefetches; ++i) product.prefetcher->Step();
+      for (int step = 0; step < unroll_; ++step) tile.Accumulate(k, step);
+    });
   }
-
-  const int width = vectors * lanes_;
-  const auto emit_steps = [&](Value k, int steps) {
-    const Value panel = code.Offset(product.panel, k * width);
-    const Value along = k * product.depth_stride;
-    for (int step = 0; step < steps; ++step) {
-      std::vector<Value> columns(vectors);
-      for (int v = 0; v < vectors; ++v) {
-        columns[v] =
-            code.Load(code.Offset(panel, step * width + v * lanes_), lanes_);
-      }
-      for (int r = 0; r < rows; ++r) {
-        const Value element = code.Offset(code.Offset(row_starts[r], along),
-                                          product.depth_stride * step);
-        const Value factor = code.Splat(code.Load(element), lanes_);
-        for (int v = 0; v < vectors; ++v) {
-          const Variable& sum = sums[r * vectors + v];
-          sum.Set(code.MulAdd(factor, columns[v], sum.Get()));
-        }
-      }
-    }
-  };
-  const Value whole_turns = product.depth & -unroll_;
-  code.For(code.Int(0), whole_turns, unroll_, [&](Value k) {
-    for (int i = 0; product.prefetcher && i < product.prefetches; ++i) {
-      product.prefetcher->Step();
-    }
-    emit_steps(k, unroll_);
-  });
-  if (product.depth_multiple % unroll_ != 0) {
-    code.For(whole_turns, product.depth, 1, [&](Value k) { emit_steps(k, 1); });
+  if (product.prefetcher == nullptr || product.depth_multiple % unroll_ != 0) {
+    code.For(done, product.depth, 1, [&](Value k) { tile.Accumulate(k, 0); });
   }
-
-  for (int r = 0; r < rows; ++r) {
-    const Value row = product.sums.At(first_row + r, 0);
-    for (int v = 0; v < vectors; ++v) {
-      const Value target = code.Offset(row, v * lanes_);
-      const Value sum = sums[r * vectors + v].Get();
-      code.Write(target,
-                 product.accumulate ? code.Load(target, lanes_) + sum : sum);
-    }
-  }
+  tile.Store();
 }
 
 }  // namespace sirocco

@@ -37,8 +37,8 @@ struct Matrix {
   }
 };
 
-// Asks for a line to be brought to the L2 cache. Any address will do.
-void EmitPrefetch(Value pointer);
+// Asks for a line to be brought to a level of cache. Any address will do.
+void EmitPrefetch(Value pointer, int level = 2);
 
 // Walks over a matrix in small steps, so that fetching it from memory is spread
 // evenly under the arithmetic on another.
@@ -71,7 +71,8 @@ struct PanelProduct {
   // Needs TileSet::kRows spare rows, which receive arbitrary values.
   Matrix sums;
   bool accumulate = false;
-  // Stepped `prefetches` times in each turn of a tile's loop.
+  // Stepped `prefetches` times in each turn of a tile's loop. Only then is the
+  // loop unrolled, to spread that cost: by itself unrolling gains nothing.
   const Prefetcher* prefetcher = nullptr;
   int prefetches = 1;
 };
@@ -90,7 +91,7 @@ class TileSet {
           const Expr& columns, bool one_block = false);
 
   int panel_width() const { return vectors_ * lanes_; }
-  // The steps along k in one turn of a tile's loop.
+  // The steps along k in one turn of an unrolled loop.
   int unroll() const { return unroll_; }
 
   // Cuts `columns` into panels, whose widths are whole vectors.
@@ -104,7 +105,6 @@ class TileSet {
   void EmitTile(const PanelProduct& product, Value first_row, int rows,
                 int vectors) const;
 
-  DType dtype_;
   int lanes_;
   int vectors_;  // In a regular panel.
   int unroll_;

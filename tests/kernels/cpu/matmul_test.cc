@@ -24,7 +24,7 @@ class CpuMatmulTest : public ProductFixture {
 };
 
 TEST_P(CpuMatmulTest, StaticRowCounts) {
-  for (const int m : {1, 3, 5, 8, 14, 24, 40, 79}) {
+  for (const int m : {1, 5, 9, 14, 24, 40, 79}) {
     for (const bool along_k : {true, false}) {
       EXPECT_EQ(Check({Product(m, 53, 19, along_k)}), OkStatus())
           << m << " " << along_k;
@@ -51,7 +51,7 @@ TEST_P(CpuMatmulTest, OneCompileServesEverySizeAndLayout) {
   options.sizes.push_back({9, 1, 0});
   options.sizes.push_back({9, 0, 3});
   options.sizes.push_back({150, 70, 5});
-  options.sizes.push_back({7, 19, 300});
+  options.sizes.push_back({11, 19, 300});
   for (int layout = 0; layout < 4; ++layout) {
     const Expr m = Size(30), n = Size(40), k = Size(50);
     const Tensor product =
@@ -69,7 +69,7 @@ TEST_P(CpuMatmulTest, EmptySumGivesTheBias) {
 }
 
 TEST_P(CpuMatmulTest, LongSumsStayAccurate) {
-  for (const int m : {1, 8}) {
+  for (const int m : {1, 14}) {
     for (const bool along_k : {true, false}) {
       EXPECT_EQ(Check({Product(m, 9, 5003, along_k)}), OkStatus())
           << m << " " << along_k;
@@ -102,15 +102,16 @@ TEST_P(CpuMatmulTest, OtherDtypes) {
           << Name(dtype) << " " << along_k;
     }
   }
-  EXPECT_EQ(Check({Product(8, 37, 21, true, DType::kF64)}), OkStatus());
+  EXPECT_EQ(Check({Product(12, 37, 21, true, DType::kF64)}), OkStatus());
 }
 
 TEST_P(CpuMatmulTest, BatchAxesBroadcast) {
   Size(3);
-  Size(7);
+  Size(13);
   const Tensor product =
       Op("matmul", {Input("f32[s0,1,s1,10]"), Input("f32[4,10,11]")});
-  EXPECT_EQ(Check({product}, {.sizes = {{3, 7}, {2, 2}, {40, 5}}}), OkStatus());
+  EXPECT_EQ(Check({product}, {.sizes = {{3, 13}, {2, 2}, {40, 5}}}),
+            OkStatus());
 }
 
 TEST_P(CpuMatmulTest, OperandsWithNoUnitStride) {
@@ -147,6 +148,20 @@ TEST_P(CpuMatmulTest, FusesDequantisedWeights) {
   }
 }
 
+TEST_P(CpuMatmulTest, GatheredRows) {
+  const auto product = [&] {
+    const Tensor indices = Input({Size(20)}, DType::kI64);
+    const Tensor rows =
+        Op("gather", {Input("f32[9,13]"), Argument::List{indices}, true});
+    return Op("matmul", {rows, Weights(13, 10, true)});
+  };
+  EXPECT_EQ(Check({product()}, {.sizes = {{3}, {21}}}), OkStatus());
+  CheckOptions bad_index;
+  bad_index.fill = [](int, int64_t address) { return address == 19 ? 9 : 0; };
+  EXPECT_EQ(Check({product()}, bad_index).code(),
+            absl::StatusCode::kOutOfRange);
+}
+
 // A lane past the end of k would give 0 times infinity, which is NaN.
 TEST_P(CpuMatmulTest, PaddingNeverEntersASum) {
   CheckOptions options;
@@ -160,7 +175,7 @@ TEST_P(CpuMatmulTest, PaddingNeverEntersASum) {
 }
 
 TEST_P(CpuMatmulTest, AddsInPlaceOverSeveralDepthBlocks) {
-  for (const int m : {1, 8, 10}) {
+  for (const int m : {1, 16, 10}) {
     const Tensor total = Input({m, 19});
     Op("copy_", {total, Op("add", {total, Product(m, 19, 600, true)})});
     EXPECT_EQ(Check({}), OkStatus()) << m;
@@ -182,7 +197,7 @@ TEST_P(CpuMatmulTest, NanAndInfinityStayInTheirRowAndColumn) {
     if (input == 1 && address == 69) return kInfinity;
     return std::nullopt;
   };
-  for (const int m : {3, 7, 16}) {
+  for (const int m : {3, 9, 16}) {
     for (const bool along_k : {true, false}) {
       EXPECT_EQ(Check({Product(m, 17, 7, along_k)}, options), OkStatus()) << m;
     }
@@ -191,7 +206,7 @@ TEST_P(CpuMatmulTest, NanAndInfinityStayInTheirRowAndColumn) {
 
 TEST_P(CpuMatmulTest, CostlyOperandIsNotRecomputedForEachBlock) {
   const Tensor product =
-      Op("matmul", {Op("tanh", {Input("f32[8,6]")}), Weights(6, 400, true)});
+      Op("matmul", {Op("tanh", {Input("f32[12,6]")}), Weights(6, 400, true)});
   EXPECT_EQ(CheckFused(2, {product}), OkStatus());
 }
 
