@@ -35,6 +35,17 @@ Value WidenF16InIntegers(Value half) {
 
 Value Widen(const MathTarget& target, Value half) {
   CodeBuilder& code = *half.code;
+  if (half.dtype == DType::kBF16 && target.kind == MathTarget::kCuda &&
+      half.lanes % 2 == 0) {
+    // A register holds a pair, so each half takes one shift or one mask.
+    const Value pairs = code.Bitcast(half, DType::kI32);
+    std::vector<Value> lanes;
+    for (int i = 0; i < pairs.lanes; ++i) {
+      lanes.push_back(code.Lane(pairs, i) << 16);
+      lanes.push_back(code.Lane(pairs, i) & ~0xFFFF);
+    }
+    return code.Bitcast(code.FromLanes(lanes), DType::kF32);
+  }
   if (half.dtype == DType::kBF16) {
     return code.Bitcast(code.Convert(half, DType::kI32) << 16, DType::kF32);
   }
