@@ -81,6 +81,7 @@ CudaFunctionBuilder::CudaFunctionBuilder(Module& module,
   if (dependent_launch_) {
     code_.Call("llvm.nvvm.griddepcontrol.launch.dependents", {});
     code_.Call("llvm.nvvm.griddepcontrol.wait", {});
+    wait_ = LLVMGetLastInstruction(LLVMGetInsertBlock(code_.builder()));
   }
 }
 
@@ -206,6 +207,17 @@ void CudaFunctionBuilder::AtomicAdd(Value pointer, Value value) {
       IsFloat(value.dtype) ? LLVMAtomicRMWBinOpFAdd : LLVMAtomicRMWBinOpAdd,
       pointer.ref, addend, LLVMAtomicOrderingMonotonic,
       LLVMGetSyncScopeID(context, kScope.data(), kScope.size()));
+}
+
+void CudaFunctionBuilder::PrefetchBeforeWait(
+    absl::FunctionRef<std::vector<Value>()> locate) {
+  if (!dependent_launch_) return;
+  LLVMBasicBlockRef current = LLVMGetInsertBlock(code_.builder());
+  LLVMPositionBuilderBefore(code_.builder(), wait_);
+  for (const Value& pointer : locate()) {
+    code_.Call("llvm.nvvm.prefetch.global.L2", {pointer});
+  }
+  LLVMPositionBuilderAtEnd(code_.builder(), current);
 }
 
 Value CudaFunctionBuilder::Combine(ScalarOp op, Value a, Value b) {

@@ -56,6 +56,11 @@ class CudaFunctionBuilder {
   // atomicrmw or a cmpxchg loop, on a scalar of any dtype.
   void AtomicAdd(Value pointer, Value value);
 
+  // With dependent launch, emits llvm.nvvm.prefetch.global.L2 of each pointer
+  // that `locate` gives, ahead of the wait. `locate` runs at the function's
+  // start, so it may neither branch, nor load, nor use values emitted earlier.
+  void PrefetchBeforeWait(absl::FunctionRef<std::vector<Value>()> locate);
+
   // One step of a reduction, where the sign of a zero extreme is free.
   Value Combine(ScalarOp op, Value a, Value b);
   // Combines by kAdd, kMul, kMin or kMax over each aligned group of `group`
@@ -74,6 +79,7 @@ class CudaFunctionBuilder {
 
   Options options_;
   bool dependent_launch_;
+  LLVMValueRef wait_ = nullptr;
   CodeBuilder code_;
   KernelFrame frame_;
 };

@@ -165,6 +165,7 @@ absl::Status Rewriter::VisitCall(LLVMValueRef call) {
   if (!LLVMIsDeclaration(callee)) return absl::OkStatus();
   const absl::string_view name = NameOf(callee);
   if (name == "llvm.nvvm.griddepcontrol.launch.dependents" ||
+      name == "llvm.nvvm.prefetch.global.L2" ||
       absl::StartsWith(name, "llvm.nvvm.membar.")) {
     LLVMInstructionEraseFromParent(call);
     return absl::OkStatus();
