@@ -1,0 +1,20 @@
+// The ways to run a matmul on a GPU, in the order in which they are tried.
+#pragma once
+
+#include "kernels/cuda/contraction.h"
+
+namespace sirocco::cuda_contraction {
+
+// A few rows, or a few columns, against an operand that is streamed once.
+MethodFamily MatvecMethods;
+// cuBLASLt, unless the product is small.
+MethodFamily GemmMethods;
+// Tiles in shared memory, for any sizes.
+MethodFamily TiledMatmulMethods;
+
+// Whether generated tiles beat the library.
+bool IsSmallProduct(int64_t outer_points, int64_t depth);
+// Whether the library does the whole kernel, with no generated grid.
+bool IsOneGemm(const Kernel& kernel);
+
+}  // namespace sirocco::cuda_contraction
