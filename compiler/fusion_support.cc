@@ -21,7 +21,7 @@ bool Intersect(const std::vector<int>& a, const std::vector<int>& b) {
 
 }  // namespace
 
-Footprint::Footprint(const Plan& plan, const Step& step)
+StepFootprint::StepFootprint(const Plan& plan, const Step& step)
     : reads(Aliases(plan, step.Reads())),
       writes(Aliases(plan, step.Writes())),
       may_fail(step.kind == Step::kHostCall ||
@@ -30,11 +30,11 @@ Footprint::Footprint(const Plan& plan, const Step& step)
         return plan.buffers[buffer].home == Buffer::kInput;
       })) {}
 
-bool Footprint::ReadsFrom(const Footprint& other) const {
+bool StepFootprint::ReadsFrom(const StepFootprint& other) const {
   return Intersect(other.writes, reads);
 }
 
-bool Footprint::MustStayInOrderWith(const Footprint& other) const {
+bool StepFootprint::MustStayInOrderWith(const StepFootprint& other) const {
   return ReadsFrom(other) || other.ReadsFrom(*this) ||
          Intersect(writes, other.writes) || (may_fail && other.writes_input) ||
          (writes_input && other.may_fail);

@@ -31,7 +31,7 @@ double Reach(const Kernel& kernel, uint64_t axes) {
 struct Producer {
   int step = 0;
   Layout layout;
-  Footprint footprint;
+  StepFootprint footprint;
   bool is_cheap = false;
   bool reads_less_than_it_writes = false;
 };
@@ -63,7 +63,7 @@ class Inliner {
       if (step.kind == Step::kKernel && is_contraction == into_contractions_) {
         for (const int buffer : step.Reads()) changed |= Inline(buffer, step);
       }
-      Footprint footprint(plan_, step);
+      StepFootprint footprint(plan_, step);
       for (const int alias : footprint.writes) last_write_[alias] = index;
       if (footprint.writes_input) last_input_write_ = index;
       OfferAsProducer(index, std::move(footprint));
@@ -78,7 +78,7 @@ class Inliner {
     }
   }
 
-  void OfferAsProducer(int index, Footprint footprint) {
+  void OfferAsProducer(int index, StepFootprint footprint) {
     const Kernel& kernel = plan_.steps[index].kernel;
     if (!kernel.IsPointwise() || kernel.stores.size() != 1) return;
     const Store& store = kernel.stores[0];
@@ -109,7 +109,7 @@ class Inliner {
     if (std::ranges::any_of(producer.footprint.reads, is_stale)) return false;
     return !producer.footprint.may_fail ||
            (last_input_write_ < producer.step &&
-            !Footprint(plan_, step).writes_input);
+            !StepFootprint(plan_, step).writes_input);
   }
 
   bool PaysOff(int buffer, const Kernel& consumer) const {

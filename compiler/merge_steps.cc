@@ -39,7 +39,7 @@ class Merger {
   bool MayCross(int moved, int first, int second) const {
     return std::none_of(footprints_.begin() + first + 1,
                         footprints_.begin() + second,
-                        [&](const Footprint& other) {
+                        [&](const StepFootprint& other) {
                           return footprints_[moved].MustStayInOrderWith(other);
                         });
   }
@@ -60,7 +60,7 @@ class Merger {
       const int position = rises ? first : second - 1;
       plan_.steps.erase(plan_.steps.begin() + gone);
       footprints_.erase(footprints_.begin() + gone);
-      footprints_[position] = Footprint(plan_, plan_.steps[position]);
+      footprints_[position] = StepFootprint(plan_, plan_.steps[position]);
       return position;
     }
     return std::nullopt;
@@ -81,8 +81,8 @@ class Merger {
   bool Merge(int first, int second) {
     const Step& producer = plan_.steps[first];
     Step& consumer = plan_.steps[second];
-    const Footprint& a = footprints_[first];
-    const Footprint& b = footprints_[second];
+    const StepFootprint& a = footprints_[first];
+    const StepFootprint& b = footprints_[second];
     if (producer.kind != Step::kKernel ||
         ((a.may_fail || b.may_fail) && (a.writes_input || b.writes_input)) ||
         ReadsThroughAlias(producer, consumer)) {
@@ -109,7 +109,7 @@ class Merger {
   const Compilation& compilation_;
   Plan& plan_;
   std::vector<int> readers_;  // How many steps read each buffer.
-  std::vector<Footprint> footprints_;
+  std::vector<StepFootprint> footprints_;
 };
 
 }  // namespace

@@ -37,7 +37,7 @@ struct History {
 std::vector<History> Histories(const Plan& plan) {
   std::vector<History> histories(plan.buffers.size());
   for (int index = 0; index < std::ssize(plan.steps); ++index) {
-    const Footprint footprint(plan, plan.steps[index]);
+    const StepFootprint footprint(plan, plan.steps[index]);
     for (const int alias : footprint.reads) {
       histories[alias].touches.push_back(index);
     }
