@@ -23,6 +23,8 @@ constexpr int kManyRows = 8;
 constexpr int kKeys = 4;
 // The multiplications in one turn of an inner loop.
 constexpr int kUnrolledProducts = 128;
+// Independent sums, which hide latency and each round less than one long one.
+constexpr int kLeastChains = 16;
 
 int RoundUp(int64_t value, int unit) {
   return static_cast<int>(DivideRoundingUp(value, unit) * unit);
@@ -192,8 +194,11 @@ class TiledEmitter {
   }
 
   Grid Dots() {
+    // A thread with few dots, as of wide heads, keeps several sums for each.
+    const int chains =
+        std::clamp(kLeastChains / (layout_.rows * layout_.keys), 1, wide_);
     Grid dots(layout_.rows);
-    for (auto& row : dots) row = Zeros(layout_.keys, 1);
+    for (auto& row : dots) row = Zeros(layout_.keys, chains);
     const int depth = RoundUp(kernel_.extents[kernel_.d_axis()].offset(), 16);
     ForEachPiece(depth, layout_.rows * layout_.keys, [&](Value d) {
       const auto keys =
@@ -203,7 +208,11 @@ class TiledEmitter {
       for (int row = 0; row < layout_.rows; ++row) {
         for (int key = 0; key < layout_.keys; ++key) {
           const Variable& dot = dots[row][key];
-          dot.Set(AddProducts(queries[row], keys[key], dot.Get()));
+          for (int lane = 0; lane < wide_; lane += chains) {
+            dot.Set(code_.MulAdd(code_.Slice(queries[row], lane, chains),
+                                 code_.Slice(keys[key], lane, chains),
+                                 dot.Get()));
+          }
         }
       }
     });
@@ -227,8 +236,10 @@ class TiledEmitter {
     std::vector<Value> scores(layout_.keys);
     for (int key = 0; key < layout_.keys; ++key) {
       const Value j = first + key;
+      const Value dot = EmitLaneReduce(function_.frame().math, ScalarOp::kAdd,
+                                       dots[key].Get());
       scores[key] =
-          Score(function_, dots[key].Get(), Bias(m, j), m, j,
+          Score(function_, dot, Bias(m, j), m, j,
                 IsInside(function_, j, kernel_.j_axis(), layout_.key.rows));
     }
     RunningSoftmax& softmax = softmaxes_[row];
