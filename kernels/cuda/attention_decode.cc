@@ -3,7 +3,6 @@
 // with a softmax of its own until they combine at the end.
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -60,6 +59,8 @@ class DecodeEmitter {
 
   void Emit() {
     function_.PrefetchBeforeWait([&] { return LocateFirstStep(); });
+    // ptxas would move invariant loads past the barrier in Step.
+    function_.frame().invariant_loads = false;
     StageQuery();
     for (int row = 0; row < shape_.rows; ++row) {
       softmaxes_.emplace_back(function_);
@@ -173,13 +174,8 @@ class DecodeEmitter {
         }
       }
     };
-    const int width = shape_.team * shape_.key.lanes;
-    if (kernel_.extents[d_] == width) {
-      add(start_[d_]);
-    } else {
-      code_.For(start_[d_], function_.frame().Emit(kernel_.extents[d_]), width,
-                add);
-    }
+    code_.For(start_[d_], function_.frame().Emit(kernel_.extents[d_]),
+              shape_.team * shape_.key.lanes, add);
     return dots;
   }
 
@@ -206,6 +202,8 @@ class DecodeEmitter {
       inside.push_back(IsInside(function_, Key(first, run), j_, shape_.step()));
     }
     std::vector<OperandRun> biases = Biases(first);
+    // Or ptxas would start those loads only once the keys have come.
+    function_.Barrier();
     const std::vector<Variable> dots = Dots(first);
     std::vector<std::vector<Value>> scores(shape_.rows);
     for (int row = 0; row < shape_.rows; ++row) {
@@ -317,21 +315,24 @@ void EmitCombinedParts(LoopFunction& function) {
     RunningSoftmax softmax(function);
     const Variable sum(code.Float(0, dtype));
     code.For(function.Index(0), parts, count, [&](Value first) {
+      const std::vector<RunStart> runs = function.Runs(first, parts, 1, count);
       std::array<std::vector<Value>, kPartialCount> loaded;
-      for (const RunStart& run : function.Runs(first, parts, 1, count)) {
+      for (const RunStart& run : runs) {
         for (int i = 0; i < kPartialCount; ++i) {
-          loaded[i].push_back(code.Select(
-              run.inside,
-              code.Load(PartialAt(function, run.position, i, point)),
-              i == kPeak ? -HUGE_VAL : 0.0));
+          loaded[i].push_back(
+              code.Load(PartialAt(function, run.position, i, point)));
         }
       }
       sum.Set(sum.Get() * softmax.Raise(function.CombineInTree(ScalarOp::kMax,
                                                                loaded[kPeak])));
       for (int run = 0; run < count; ++run) {
         const Value weight = softmax.Weight(loaded[kPeak][run]);
-        softmax.Add(loaded[kTotal][run] * weight);
-        sum.Set(code.MulAdd(loaded[kSum][run], weight, sum.Get()));
+        const auto weighted = [&](Partial partial) {
+          return code.Select(runs[run].inside, loaded[partial][run] * weight,
+                             0);
+        };
+        softmax.Add(weighted(kTotal));
+        sum.Set(sum.Get() + weighted(kSum));
       }
     });
     BodyEmitter body(function.frame(), {axes});

@@ -60,7 +60,7 @@ Placement Place(const Kernel& kernel, AxisGroups groups,
     const bool fits =
         i == 3 ? stride == Expr(1)
                : is_single || (stride && stride->Hint() > 0 &&
-                               stride->Hint() % kLibraryRowMultiple == 0);
+                               Mod(*stride, kLibraryRowMultiple) == 0);
     if (!fits) array.reset();
   }
   return {std::move(groups), std::move(array)};

@@ -58,13 +58,15 @@ class MatvecEmitter {
                 });
       return;
     }
-    // The epilogue's loads start first, so that they are not waited for.
     const Value slot = function_.ThreadIndex();
     BodyEmitter output = OutputAt(slot);
-    if (!shape_.split) {
-      for (const NodeId load : LoadsOf(kernel_, RootsOf(kernel_.stores))) {
-        output.Emit(load);
-      }
+    const std::vector<NodeId> loads = LoadsOf(kernel_, RootsOf(kernel_.stores));
+    if (!shape_.split && !loads.empty()) {
+      // The epilogue's loads start first. The barrier keeps them there, which
+      // it would not do for invariant ones.
+      function_.frame().invariant_loads = false;
+      for (const NodeId load : loads) output.Emit(load);
+      function_.Barrier();
     }
     GroupSums sums = Accumulate();
     Finish(output, sums, slot);
@@ -137,12 +139,8 @@ class MatvecEmitter {
     const int k = kernel_.k_axis();
     Value step = function_.Index(shape_.step());
     if (shape_.split) step = step * function_.BlockCount(1);
-    if (!shape_.split && kernel_.extents[k] == shape_.step()) {
-      Step(start, totals);
-    } else {
-      code_.For(start[k], function_.frame().Emit(kernel_.extents[k]), step,
-                [&](Value first) { Step(With(start, {{k, first}}), totals); });
-    }
+    code_.For(start[k], function_.frame().Emit(kernel_.extents[k]), step,
+              [&](Value first) { Step(With(start, {{k, first}}), totals); });
     std::vector<Value> values;
     values.reserve(totals.size());
     for (const Variable& total : totals) values.push_back(total.Get());
