@@ -271,6 +271,31 @@ def test_linear_left_whole(device):
     assert_same(run_table(graph, *args), [F.linear(*args)])
 
 
+def test_cuda_attention_ops(device):
+    """Traced with fake tensors, so that their rules run on any device."""
+    aten, attend = torch.ops.aten, F.scaled_dot_product_attention
+
+    def function(q, k, v, bias):
+        # CUDA's kernels want rows of the bias to start at multiples of 8 elements.
+        padded = F.pad(bias, (0, 5))[..., :11].expand(2, 4, 11, 11)
+        return [
+            aten._scaled_dot_product_flash_attention(q, k[:, :2], v[:, :2], 0.0, True)[0],
+            aten._scaled_dot_product_efficient_attention(q, k, v, padded, False, scale=0.1)[0],
+            aten._scaled_dot_product_cudnn_attention(q, k, v, bias, False)[0],
+        ]
+
+    q, k, v = (sample(2, 4, 11, 16, device=device) for _ in range(3))
+    bias = sample(2, 1, 11, 11, device=device)
+    expected = [
+        attend(q, k[:, :2], v[:, :2], is_causal=True, enable_gqa=True),
+        attend(q, k, v, bias, scale=0.1),
+        attend(q, k, v, bias),
+    ]
+    graph = make_fx(function, tracing_mode="fake")(q, k, v, bias)
+    graph.graph.eliminate_dead_code()
+    torch.testing.assert_close(run_table(graph, q, k, v, bias), expected)
+
+
 def test_optimizer_ops(device):
     def function(xs, ys, scale):
         return {
