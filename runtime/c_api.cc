@@ -1,7 +1,6 @@
 // The C interface: statuses, DLPack's types and runtimes.
 #include "sirocco/c_api.h"
 
-#include <array>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -13,20 +12,6 @@
 
 namespace sirocco::c_api {
 namespace {
-
-// In the order of DType.
-constexpr std::array<DLDataType, 10> kDTypes = {{
-    {kDLBool, 8, 1},
-    {kDLUInt, 8, 1},
-    {kDLInt, 8, 1},
-    {kDLInt, 16, 1},
-    {kDLInt, 32, 1},
-    {kDLInt, 64, 1},
-    {kDLFloat, 16, 1},
-    {kDLBfloat, 16, 1},
-    {kDLFloat, 32, 1},
-    {kDLFloat, 64, 1},
-}};
 
 // Codes that the header does not name are reported as our own fault.
 sirocco_code ExportCode(absl::StatusCode code) {
@@ -71,26 +56,6 @@ sirocco_status* OutOfMemory() noexcept {
   // The message is short enough to need no allocation. It is never written.
   static sirocco_status status{SIROCCO_RESOURCE_EXHAUSTED, "out of memory"};
   return &status;
-}
-
-std::optional<DType> FindDType(DLDataType dtype) {
-  if (dtype.lanes != 1) return std::nullopt;
-  for (int i = kDTypes.size() - 1; i >= 0; --i) {
-    if (kDTypes[i].code == dtype.code && kDTypes[i].bits == dtype.bits) {
-      return static_cast<DType>(i);
-    }
-  }
-  return std::nullopt;
-}
-
-std::optional<DeviceId> FindDevice(DLDevice device) {
-  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) {
-    return DeviceId{};
-  }
-  if (device.device_type == kDLCUDA && device.device_id >= 0) {
-    return DeviceId{DeviceId::kCuda, device.device_id};
-  }
-  return std::nullopt;
 }
 
 absl::StatusOr<DType> Import(DLDataType dtype) {

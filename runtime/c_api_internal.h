@@ -1,6 +1,7 @@
 // What the C interface's handles hold, and its conversions.
 #pragma once
 
+#include <array>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -48,8 +49,41 @@ sirocco_status* Guarded(Body body) noexcept {
   }
 }
 
-std::optional<DType> FindDType(DLDataType dtype);
-std::optional<DeviceId> FindDevice(DLDevice device);
+// In the order of DType.
+inline constexpr std::array<DLDataType, 10> kDTypes = {{
+    {kDLBool, 8, 1},
+    {kDLUInt, 8, 1},
+    {kDLInt, 8, 1},
+    {kDLInt, 16, 1},
+    {kDLInt, 32, 1},
+    {kDLInt, 64, 1},
+    {kDLFloat, 16, 1},
+    {kDLBfloat, 16, 1},
+    {kDLFloat, 32, 1},
+    {kDLFloat, 64, 1},
+}};
+
+// These two are inline, since they run for every argument of every call.
+inline std::optional<DType> FindDType(DLDataType dtype) {
+  if (dtype.lanes != 1) return std::nullopt;
+  for (int i = kDTypes.size() - 1; i >= 0; --i) {
+    if (kDTypes[i].code == dtype.code && kDTypes[i].bits == dtype.bits) {
+      return static_cast<DType>(i);
+    }
+  }
+  return std::nullopt;
+}
+
+inline std::optional<DeviceId> FindDevice(DLDevice device) {
+  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) {
+    return DeviceId{};
+  }
+  if (device.device_type == kDLCUDA && device.device_id >= 0) {
+    return DeviceId{DeviceId::kCuda, device.device_id};
+  }
+  return std::nullopt;
+}
+
 // As above, with an error that says what is supported.
 absl::StatusOr<DType> Import(DLDataType dtype);
 absl::StatusOr<DeviceId> Import(DLDevice device);

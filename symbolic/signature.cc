@@ -21,7 +21,33 @@ struct Expected {
   std::string name;
   std::variant<TensorType, Expr> form;
   OriginRef first_use;
+  // A tensor's sizes and then its strides, if they are all constants.
+  std::vector<int64_t> constants;
 };
+
+std::vector<int64_t> ConstantsOf(const Layout& layout) {
+  std::vector<int64_t> constants;
+  for (const auto* exprs : {&layout.shape, &layout.strides}) {
+    for (const Expr& expr : *exprs) {
+      if (!expr.constant()) return {};
+      constants.push_back(expr.offset());
+    }
+  }
+  return constants;
+}
+
+// The quick check, which most of a model's weights pass.
+bool MatchesConstants(const TensorRef& tensor, const Expected& expected) {
+  const size_t rank = tensor.shape.size();
+  if (expected.constants.size() != 2 * rank) return false;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    if (tensor.shape[axis] != expected.constants[axis] ||
+        tensor.strides[axis] != expected.constants[rank + axis]) {
+      return false;
+    }
+  }
+  return true;
+}
 
 bool HasElements(const TensorRef& tensor) {
   return std::ranges::find(tensor.shape, 0) == tensor.shape.end();
@@ -46,8 +72,9 @@ bool HasSizes(const CallArgument& argument, const Expected& expected,
   if (!argument.is_tensor) {
     return equals(std::get<Expr>(expected.form), argument.integer);
   }
-  const Layout& layout = std::get<TensorType>(expected.form).layout;
   const TensorRef& tensor = argument.tensor;
+  if (MatchesConstants(tensor, expected)) return true;
+  const Layout& layout = std::get<TensorType>(expected.form).layout;
   for (int axis = 0; axis < layout.rank(); ++axis) {
     if (!equals(layout.shape[axis], tensor.shape[axis])) return false;
     if (tensor.shape[axis] > 1 &&
@@ -132,7 +159,8 @@ absl::StatusOr<Signature> Signature::Of(const Graph& graph) {
       offer(type.layout.strides[axis], Source::kStride, axis);
     }
     const OriginRef& use = first_uses[tensor.id];
-    checks->inputs.push_back({input.name, type, use ? use : nowhere});
+    checks->inputs.push_back(
+        {input.name, type, use ? use : nowhere, ConstantsOf(type.layout)});
   }
   for (size_t id = 0; id < checks->sources.size(); ++id) {
     if (checks->sources[id].field != Source::kMissing) continue;

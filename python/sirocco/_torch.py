@@ -133,6 +133,16 @@ def is_dynamo_restart(error: Exception) -> bool:
     return isinstance(error, RestartAnalysis)
 
 
+def is_stand_in(tensor: torch.Tensor) -> bool:
+    """Whether this example is a fake tensor that stands for a plain one.
+
+    Under DDP, Dynamo splits a graph, and compiles and first calls each piece with these.
+    """
+    context = torch._guards.TracingContext.get()
+    is_fake = type(tensor) is torch._subclasses.FakeTensor
+    return is_fake and context.fakify_first_call and is_strided(tensor)
+
+
 @dataclass(frozen=True)
 class Wrapping:
     """What AOTAutograd does around a forward graph on each call."""
@@ -143,15 +153,23 @@ class Wrapping:
 
 def current_wrapping() -> Wrapping:
     """Call this while compiling a forward graph."""
-    facts: Any = torch._guards.TracingContext.get().fw_metadata
+    context = torch._guards.TracingContext.get()
+    facts: Any = context.fw_metadata
     does_nothing = (
         not any(each.mutates_data or each.mutates_metadata for each in facts.input_info)
         and facts.num_outputs_aliased == 0
         and facts.num_intermediate_bases == 0
         and facts.grad_enabled_mutation is None
         and not facts.tokens
+        and not context.fakify_first_call
     )
     return Wrapping(bool(facts.mutated_inp_runtime_indices), does_nothing)
+
+
+def decline_saved_tensors() -> None:
+    """AOTAutograd offers their memory for the backward graph to reuse, and so bars retain_graph."""
+    facts: Any = torch._guards.TracingContext.get().fw_metadata
+    facts.bw_donated_idxs = []
 
 
 def aot_autograd(

@@ -57,8 +57,11 @@ class _Compilation:
         for example in example_inputs:
             if isinstance(example, list | tuple | dict):
                 raise Unsupported("an input is a container")
-            if isinstance(example, torch.Tensor) and not _torch.is_plain(example):
+            if isinstance(example, torch.Tensor) and not (
+                _torch.is_plain(example) or _torch.is_stand_in(example)
+            ):
                 raise Unsupported("an input is a subclass, or is not a plain strided tensor")
+        _remove_idle_dropouts(self._module)
         wrapped = _torch.aot_autograd(
             self._module,
             example_inputs,
@@ -87,11 +90,23 @@ class _Compilation:
             )
         program, makes_host_calls = compile_fx(graph, self._name, self._options)
         program.notes = self._break
+        _torch.decline_saved_tensors()
         wrapping = _torch.current_wrapping()
         self._copies_to_inputs = wrapping.copies_to_inputs
         if wrapping.does_nothing and not makes_host_calls and len(inputs) == argument_count:
             self._bare = program
         return _boxed(program.run)
+
+
+def _remove_idle_dropouts(module: GraphModule) -> None:
+    """Eager gives such a dropout's own input back, where torch 2.11 and earlier trace a copy."""
+    for target in (torch.nn.functional.dropout, torch.dropout):
+        for node in module.graph.find_nodes(op="call_function", target=target):
+            given = dict(zip(("input", "p", "train"), node.args, strict=False)) | node.kwargs
+            if given.get("train", given.get("training")) is False or given.get("p") == 0:
+                node.replace_all_uses_with(given["input"])
+                module.graph.erase_node(node)
+    module.recompile()
 
 
 def _backward(

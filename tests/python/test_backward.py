@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from harness import assert_same, compiled, counting, relative_error, sample
 from torch import nn
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 
 def gradients(model, *args):
@@ -75,6 +76,36 @@ def test_gradients_that_are_not_what_they_seem(device):
     batch = sample(3, 1, device=device)
     actual = torch.autograd.grad(fast(x), x, batch, is_grads_batched=True)[0]
     assert_same(actual, 2 * batch * x.cos())
+
+
+def test_a_graph_can_be_retained_after_one_was_not(device):
+    fast = compiled(lambda x: (x * 2).sin().sum())
+    x = sample(4, device=device).requires_grad_()
+    fast(x).backward()
+    loss = fast(x)
+    loss.backward(retain_graph=True)
+    loss.backward()
+    assert_same(x.grad, 6 * (x * 2).cos())
+
+
+def test_the_pieces_of_a_ddp_model_are_compiled():
+    class Wide(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x).square().mean()
+
+    model = Wide(*(nn.Linear(600, 600) for _ in range(3)))
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+    try:
+        twin = nn.parallel.DistributedDataParallel(copy.deepcopy(model), bucket_cap_mb=1)
+        fast, x = compiled(twin, strict=False), sample(3, 600)
+        with counting() as counts:
+            assert_same_gradients(fast, model, x)
+            with torch.no_grad():
+                assert_same(fast(x), model(x))
+        assert counts["graphs_compiled"] > 3  # A whole model would make three.
+        assert counts["host_calls"] == 0
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 def test_a_custom_gradient(device):

@@ -22,6 +22,7 @@ def test_reads_see_what_eager_saw(device):
         b.add_(1)
         x.add_(x.flip(0))
         before = x * 1
+        F.dropout(x, training=False).add_(1)
         x.view(-1)[::2].mul_(2)
         return before, x + a
 

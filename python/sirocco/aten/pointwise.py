@@ -91,9 +91,10 @@ def _mul(call: Call, a: Operand, other: Operand) -> Value:
 @rule("div")
 def _div(call: Call, a: Operand, other: Operand, *, rounding_mode: str | None = None) -> Value:
     graph, result = call.graph, call.result
+    if rounding_mode == "trunc" and result.dtype.is_floating_point:
+        quotient = _div(call, a, other)
+        return graph("trunc", quotient if is_cpu_scalar(other) else quotient.cast(result.dtype))
     x = _addend(call, a)
-    if rounding_mode == "trunc" and result.dtype.is_floating_point and not is_cpu_scalar(other):
-        return graph("trunc", graph("div", x, _factor(call, other)).cast(result.dtype))
     if rounding_mode is not None:
         return graph(f"{rounding_mode}_div", x, _factor(call, other))
     if result.device == CPU or not is_cpu_scalar(other):
