@@ -182,6 +182,7 @@ def aot_autograd(
 ) -> Callable[..., Any]:
     """Traces `module` to ATen graphs. What the compilers give takes a list, and empties it."""
     from torch._dynamo import config, disable
+    from torch._dynamo.utils import counters
     from torch._functorch.aot_autograd import aot_module_simplified
 
     def boxed(compiler: GraphCompiler, outside_dynamo: bool = False) -> Any:
@@ -198,7 +199,7 @@ def aot_autograd(
     # In torch 2.11 and earlier, "FX is tracing" is true of all threads at once, and makes compiled
     # functions raise on the other threads.
     with config.patch(force_compile_during_fx_trace=True):
-        return aot_module_simplified(
+        compiled = aot_module_simplified(
             module,
             example_inputs,
             fw_compiler=boxed(forward),
@@ -207,3 +208,5 @@ def aot_autograd(
             decompositions=table,
             keep_inference_input_mutations=True,
         )
+    counters["aot_autograd"]["total"] += 1  # How DDP learns that AOTAutograd ran.
+    return compiled

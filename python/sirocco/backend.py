@@ -162,7 +162,8 @@ def _cover_overlap(compiled: Function, module: GraphModule, check_first: bool) -
 
 
 def _any_overlap(arguments: Sequence[Any]) -> bool:
-    storages = [each.untyped_storage() for each in arguments if isinstance(each, torch.Tensor)]
+    tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+    storages = [each.untyped_storage() for each in tensors if _torch.is_plain(each)]
     end = 0
     for start, length in sorted((each.data_ptr(), each.nbytes()) for each in storages):
         if start < end:
