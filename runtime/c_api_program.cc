@@ -28,6 +28,10 @@ sirocco_value ExportValue(const TensorRef& tensor) {
           .offset = tensor.offset};
 }
 
+sirocco_value ExportValue(int64_t integer) {
+  return {.integer = integer, .tensor = {.device = {kDLCPU, 0}}};
+}
+
 bool HasLayout(const DLTensor& tensor) {
   return tensor.ndim == 0 || (tensor.ndim > 0 && tensor.shape != nullptr &&
                               tensor.strides != nullptr);
@@ -90,9 +94,8 @@ class CallbackHost final : public Host, public ParallelFor {
     }
     Values in(operands.size());
     for (size_t i = 0; i < in.size(); ++i) {
-      in[i] = operands[i].is_tensor
-                  ? ExportValue(operands[i].tensor)
-                  : sirocco_value{.integer = operands[i].integer};
+      in[i] = operands[i].is_tensor ? ExportValue(operands[i].tensor)
+                                    : ExportValue(operands[i].integer);
     }
     Values out(results.size());
     for (size_t i = 0; i < out.size(); ++i) out[i] = ExportValue(results[i]);
@@ -171,7 +174,7 @@ class CallbackHost final : public Host, public ParallelFor {
             absl::StrCat("output ", i, ": ", output->ToString(),
                          " overflows or divides by zero"));
       }
-      outputs[i] = {.integer = *value};
+      outputs[i] = ExportValue(*value);
     }
     return absl::OkStatus();
   }

@@ -98,7 +98,7 @@ def test_the_pieces_of_a_ddp_model_are_compiled():
     try:
         twin = nn.parallel.DistributedDataParallel(copy.deepcopy(model), bucket_cap_mb=1)
         fast, x = compiled(twin, strict=False), sample(3, 600)
-        with counting() as counts:
+        with counting() as counts, twin.no_sync():
             assert_same_gradients(fast, model, x)
             with torch.no_grad():
                 assert_same(fast(x), model(x))

@@ -6,7 +6,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import EXACT, assert_same, check, sample
+from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from sirocco.fx_graph import compile_fx
 from sirocco.options import Options
@@ -269,6 +271,16 @@ def test_linear_left_whole(device):
     graph = make_fx(lambda x, w, b: [F.linear(x, w, b)], pre_dispatch=True)(*args)
     assert "aten.linear" in graph.code
     assert_same(run_table(graph, *args), [F.linear(*args)])
+
+
+def test_an_input_whose_size_is_not_a_symbol(device):
+    half = FakeTensorMode(shape_env=ShapeEnv()).from_tensor(sample(3, device=device))
+    doubled = torch.cat([half, half])
+    graph = make_fx(lambda x: [x[1:] * x.shape[0]], tracing_mode="symbolic")(doubled)
+    (size,) = graph.graph.find_nodes(op="placeholder")[0].meta["val"].shape
+    assert not size.node.expr.is_Atom
+    x = sample(10, device=device)
+    assert_same(run_table(graph, x), [x[1:] * 10])
 
 
 def test_cuda_attention_ops(device):
