@@ -91,6 +91,18 @@ bool IsViable(const Plan& plan, const Kernel& kernel) {
   return buffers.size() <= kMaxBuffers && FindFlaw(plan, kernel).empty();
 }
 
+void RenameBuffers(const std::vector<int>& renamed, Step& step) {
+  for (Node& node : step.kernel.nodes) {
+    if (node.kind == Node::kLoad) node.buffer = renamed[node.buffer];
+  }
+  for (Store& store : step.kernel.stores) store.buffer = renamed[store.buffer];
+  for (auto& operand : step.operands) {
+    if (auto* view = std::get_if<View>(&operand)) {
+      view->buffer = renamed[view->buffer];
+    }
+  }
+}
+
 void PrependOrigins(const Step& earlier, Step& step) {
   // A long chain of copies would otherwise make the lists quadratic.
   constexpr size_t kMaxOrigins = 64;

@@ -41,6 +41,10 @@ Kernel Rebuild(KernelBuilder builder, const Kernel& kernel,
 // Whether a fused kernel is valid, and small enough to compile and launch.
 bool IsViable(const Plan& plan, const Kernel& kernel);
 
+// Makes an unbound step use buffer `renamed[i]` wherever it loads, stores or
+// passes on buffer i.
+void RenameBuffers(const std::vector<int>& renamed, Step& step);
+
 // Puts the origins of `earlier` before those of `step`, each once.
 void PrependOrigins(const Step& earlier, Step& step);
 

@@ -22,6 +22,10 @@ absl::StatusOr<bool> InlineIntoContractions(Compilation& compilation);
 // Turns "copy an input, change the copy, copy it back" into changing the input.
 absl::StatusOr<bool> RestoreInPlaceWrites(Compilation& compilation);
 
+// Points the readers of a repeated computation at its first result, which
+// leaves the repeat dead.
+absl::StatusOr<bool> ShareRepeatedSteps(Compilation& compilation);
+
 // Splits, orders and merges each kernel's axes so that addresses are as plain
 // as they can be.
 absl::StatusOr<bool> NormalizeAxes(Compilation& compilation);

@@ -29,6 +29,8 @@ PassManager DefaultPipeline() {
           remove_dead_stores,
           {"inline_into_loops", InlineIntoLoops},
           remove_dead_stores,
+          {"share_repeated_steps", ShareRepeatedSteps},
+          remove_dead_stores,
           // After inlining, which leaves the two copies bare.
           {"restore_in_place_writes", RestoreInPlaceWrites},
           // The merger can only invert addresses that have no // or %.

@@ -84,17 +84,7 @@ absl::StatusOr<bool> RestoreInPlaceWrites(Compilation& compilation) {
   std::vector<Step> kept;
   for (size_t index = 0; index < plan.steps.size(); ++index) {
     if (is_dropped[index]) continue;
-    Step& step = kept.emplace_back(std::move(plan.steps[index]));
-    for (Node& node : step.kernel.nodes) {
-      if (node.kind == Node::kLoad) node.buffer = renamed[node.buffer];
-    }
-    for (Store& store : step.kernel.stores)
-      store.buffer = renamed[store.buffer];
-    for (auto& operand : step.operands) {
-      if (auto* view = std::get_if<View>(&operand)) {
-        view->buffer = renamed[view->buffer];
-      }
-    }
+    RenameBuffers(renamed, kept.emplace_back(std::move(plan.steps[index])));
   }
   const bool changed = kept.size() != plan.steps.size();
   plan.steps = std::move(kept);

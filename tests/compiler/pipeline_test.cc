@@ -124,6 +124,17 @@ TEST_F(PipelineTest, EqualLayersGiveEqualKernels) {
   EXPECT_NE(ToString(plan_.steps[1].kernel), ToString(plan_.steps[2].kernel));
 }
 
+TEST_F(PipelineTest, ARepeatedStepRunsOnceUnlessItsOperandChanged) {
+  const Tensor x = Input("f32[4,4]");
+  const auto products = [&] { return b_("cumsum", {b_("matmul", {x, x}), 0}); };
+  const Tensor first = products();
+  EXPECT_THAT(Compile({first, products()}),
+              ElementsAre("matmul", "scan", "scan"));
+  b_("copy_", {x, Input("f32[4,4]")});
+  EXPECT_THAT(Compile({first, products()}),
+              ElementsAre("matmul", "scan", "pointwise", "matmul", "scan"));
+}
+
 TEST_F(PipelineTest, AnUpdateIsInPlaceUnlessItsSourceMayOverlap) {
   const Tensor x = Input("f32[8]", 0);
   b_("copy_", {x, b_("add", {x, Input("f32[8]")})});
