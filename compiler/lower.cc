@@ -198,7 +198,7 @@ class Lowering {
   void LowerElementwise() {
     const Statement& statement = *statement_;
     Map(DefineResult(), [&](KernelBuilder& kernel, const Position& position) {
-      std::vector<NodeId> operands;
+      absl::InlinedVector<NodeId, 3> operands;
       for (int i = 0; i < std::ssize(statement.arguments); ++i) {
         operands.push_back(
             kernel.Cast(Operand(kernel, statement.arguments[i], position),

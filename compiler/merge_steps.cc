@@ -97,13 +97,14 @@ class Merger {
     std::optional<Kernel> merged =
         MergeKernels(plan_, compilation_.target(consumer.device),
                      producer.kernel, consumer.kernel, is_needed);
-    if (merged) {
+    const bool succeeded = merged.has_value();
+    if (succeeded) {
       CountReads(producer, -1);
       consumer.kernel = *std::move(merged);
       PrependOrigins(producer, consumer);
     }
     CountReads(consumer, 1);
-    return merged.has_value();
+    return succeeded;
   }
 
   const Compilation& compilation_;

@@ -44,14 +44,14 @@ struct KernelCache::Entry {
   Code code;
 };
 
-std::shared_ptr<KernelCache::Entry> KernelCache::Find(std::string key) {
+std::shared_ptr<KernelCache::Entry> KernelCache::Find(const std::string& key) {
   const std::scoped_lock lock(mutex_);
   if (entries_.size() >= sweep_at_) {
     absl::erase_if(entries_,
                    [](const auto& item) { return item.second.expired(); });
     sweep_at_ = std::max(sweep_at_, 2 * entries_.size());
   }
-  std::weak_ptr<Entry>& slot = entries_[std::move(key)];
+  std::weak_ptr<Entry>& slot = entries_[key];
   std::shared_ptr<Entry> entry = slot.lock();
   if (entry == nullptr) slot = entry = std::make_shared<Entry>();
   return entry;
@@ -79,8 +79,8 @@ absl::StatusOr<std::vector<KernelCache::Code>> KernelCache::Get(
     if (entry.code != nullptr) return;
     try {
       absl::StatusOr<Code> code = compile(step);
-      if (code.ok()) entry.code = *std::move(code);
       statuses[job] = code.status();
+      if (code.ok()) entry.code = *std::move(code);
     } catch (const std::bad_alloc&) {
       statuses[job] = absl::ResourceExhaustedError("out of memory");
     }

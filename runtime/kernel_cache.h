@@ -30,7 +30,7 @@ class KernelCache {
 
  private:
   struct Entry;
-  std::shared_ptr<Entry> Find(std::string key);
+  std::shared_ptr<Entry> Find(const std::string& key);
 
   std::mutex mutex_;
   absl::flat_hash_map<std::string, std::weak_ptr<Entry>> entries_;

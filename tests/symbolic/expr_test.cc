@@ -35,8 +35,8 @@ TEST(ExprTest, RecoversTheDigitsOfAFlatIndex) {
 TEST(ExprTest, RejoinsASplitIndex) {
   for (const Expr& width : {Expr(12), Size(1), Size(1) + 1}) {
     const Layout layout = Layout::RowMajor({Size(0), width, 5, 64});
-    std::vector<Expr> axes;
-    for (int i = 0; i < 4; ++i) axes.push_back(Expr::Axis(i, layout.shape[i]));
+    std::vector<Expr> axes(4);
+    for (int i = 0; i < 4; ++i) axes[i] = Expr::Axis(i, layout.shape[i]);
     const Expr flat = Expr::Axis(0, layout.ElementCount());
     EXPECT_EQ(layout.Address(axes).SubstituteAxes(layout.IndexAt(flat)), flat);
   }
