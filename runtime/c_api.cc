@@ -28,7 +28,11 @@ Runtime::DeviceFactory SystemDevices(const CudaPaths& paths) {
   return [paths, platform = MakeSystemCudaPlatform(paths)](
              DeviceId id) -> absl::StatusOr<std::shared_ptr<Device>> {
     if (id.kind == DeviceId::kCpu) return MakeCpuDevice(CpuMachine::Detect());
-    return MakeCudaDevice(platform, paths, id.index);
+    return MakeCudaDevice(
+        platform, paths, id.index,
+        [environment = Environment::Read()](const std::string& note) {
+          environment.Log(note);
+        });
   };
 }
 

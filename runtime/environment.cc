@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 
 namespace sirocco {
@@ -17,8 +18,13 @@ Environment Environment::Read() {
   return {
       .disable = is_on("SIROCCO_DISABLE"),
       .log = is_on("SIROCCO_LOG"),
-      .dumped_passes = absl::StrSplit(
-          variable("SIROCCO_DUMP"), absl::ByAnyChar(", "), absl::SkipEmpty())};
+      .dumped_passes = absl::StrSplit(variable("SIROCCO_DUMP"),
+                                      absl::ByAnyChar(", "), absl::SkipEmpty()),
+      .dependent_launch = is_on("SIROCCO_DEPENDENT_LAUNCH")};
+}
+
+void Environment::Log(absl::string_view line) const {
+  if (log) absl::FPrintF(stderr, "sirocco: %s\n", line);
 }
 
 bool Environment::Dumps(absl::string_view pass) const {

@@ -33,9 +33,8 @@ struct Runtime::State {
 
   void Log(absl::string_view what, absl::string_view name,
            double seconds) const {
-    if (!environment.log) return;
-    absl::FPrintF(stderr, "sirocco: %s %s: %.2f ms\n", what, name,
-                  seconds * 1e3);
+    environment.Log(
+        absl::StrFormat("%s %s: %.2f ms", what, name, seconds * 1e3));
   }
 
   // The result has no machine code yet.

@@ -6,14 +6,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "runtime/environment.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
 namespace {
 
-// Programmatic dependent launch, on GPUs that have it. It stays off until it
-// has passed on hardware.
-constexpr bool kUseDependentLaunch = false;
 constexpr int kOldestSmForDependentLaunch = 90;
 constexpr int kOldestSm = 80;
 // A sweep waits for the whole GPU, so it is worth doing only for a batch.
@@ -50,8 +48,8 @@ absl::StatusOr<CudaMachine> Describe(const CudaDriver& driver,
         "8.0 (Ampere) or later, or the CPU",
         major, minor));
   }
-  machine.dependent_launch =
-      kUseDependentLaunch && machine.sm >= kOldestSmForDependentLaunch;
+  machine.dependent_launch = Environment::Read().dependent_launch &&
+                             machine.sm >= kOldestSmForDependentLaunch;
   return machine;
 }
 
