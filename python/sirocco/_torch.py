@@ -71,6 +71,15 @@ def parameter_name(op: OpOverload, position: int) -> str:
     return str(op._schema.arguments[position].name)
 
 
+def scalar_parameters(op: OpOverload) -> list[tuple[int, str]]:
+    """The positions and names of those that take any Python number."""
+    return [
+        (position, each.name)
+        for position, each in enumerate(op._schema.arguments)
+        if str(each.type) in ("number", "Optional[number]")
+    ]
+
+
 def is_composite(op: OpOverload) -> bool:
     return bool(op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
 
@@ -124,6 +133,18 @@ def graph_break(module: torch.fx.GraphModule) -> str | None:
         return None
     places = [f" at {frame.filename}:{frame.lineno}" for frame in cause.user_stack[-1:]]
     return f"Dynamo broke the graph{''.join(places)}: {cause.reason.strip().splitlines()[0]}"
+
+
+def restore_checkpoints(module: torch.fx.GraphModule) -> None:
+    """Dynamo's stand-in for `checkpoint` would draw other random numbers when it recomputes."""
+    from torch._higher_order_ops.wrap import tag_activation_checkpoint as stand_in
+    from torch.utils.checkpoint import checkpoint
+
+    for each in module.modules():
+        if isinstance(each, torch.fx.GraphModule):
+            for node in each.graph.find_nodes(op="call_function", target=stand_in):
+                node.target = checkpoint
+                each.recompile()
 
 
 def is_dynamo_restart(error: Exception) -> bool:

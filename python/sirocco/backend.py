@@ -1,6 +1,7 @@
 """The torch.compile backend: Dynamo traces, AOTAutograd gives ATen graphs, Sirocco compiles."""
 
 import functools
+import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,8 @@ from sirocco.options import Options, parse_options
 
 type Function = Callable[..., Any]
 type BoxedFunction = Callable[[list[Any]], Any]
+
+_UNFOLD_INVERSE = torch.ops.aten.unfold_backward.default
 
 
 def compile_graph(
@@ -85,8 +88,12 @@ class _Compilation:
         """`argument_count` is that of Dynamo's graph, and is given for inference only."""
         if self._draws > sum(node.target in aten.random_ops() for node in graph.graph.nodes):
             raise Unsupported(
-                "AOTAutograd dropped a random op whose result is unused, "
+                "a random op is checkpointed, or AOTAutograd dropped it as unused, "
                 "which would change the random stream"
+            )
+        if graph.graph.find_nodes(op="call_function", target=_UNFOLD_INVERSE):
+            raise Unsupported(
+                "AOTAutograd turns a write through unfold into one that spoils the rest of its base"
             )
         program, makes_host_calls = compile_fx(graph, self._name, self._options)
         program.notes = self._break
@@ -99,13 +106,21 @@ class _Compilation:
 
 
 def _remove_idle_dropouts(module: GraphModule) -> None:
-    """Eager gives such a dropout's own input back, where torch 2.11 and earlier trace a copy."""
+    """Takes out the dropouts that draw nothing in eager.
+
+    Torch 2.11 and earlier trace a copy where eager gives the input back, and all trace a draw where
+    eager drops every element.
+    """
+    names = ("input", "p", "train", "inplace")
     for target in (torch.nn.functional.dropout, torch.dropout):
         for node in module.graph.find_nodes(op="call_function", target=target):
-            given = dict(zip(("input", "p", "train"), node.args, strict=False)) | node.kwargs
+            given = dict(zip(names, node.args, strict=False)) | node.kwargs
             if given.get("train", given.get("training")) is False or given.get("p") == 0:
                 node.replace_all_uses_with(given["input"])
                 module.graph.erase_node(node)
+            elif given.get("p") == 1:
+                node.target = operator.imul if given.get("inplace") else operator.mul
+                node.args, node.kwargs = (given["input"], 0), {}
     module.recompile()
 
 
@@ -182,6 +197,8 @@ def _fall_back(module: GraphModule, error: Exception) -> Function:
 
 
 def _in_eager(module: GraphModule, reason: str) -> Function:
+    _torch.restore_checkpoints(module)
+
     def run(*arguments: Any) -> Any:
         note_break(reason)
         return module.forward(*arguments)

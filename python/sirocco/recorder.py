@@ -205,7 +205,7 @@ class Recorder:
             return Operand(len(operands) - 1, is_number=isinstance(item, Real))
 
         templates: Any = map_aggregate((args, kwargs), pass_operand)
-        call = HostCall(op, origin, templates[0], templates[1], entry.may_alias)
+        call = HostCall(entry.on_host or op, origin, templates[0], templates[1], entry.may_alias)
         results: dict[Path, Any] = {}
         for path in paths:
             item = follow(example, path)

@@ -17,6 +17,7 @@ type Integer = int | torch.SymInt
 
 _LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 _HINT_IF_UNKNOWN = 64
+_EXACT_SCALE = 1024  # Times any size that memory can hold, this is exact in f64.
 
 # From the names of sympy's functions to those of ops on f64.
 _REAL_OPS = {
@@ -124,13 +125,29 @@ class Sizes:
             factors: list[Any] = [self._integer(expr.args[0])] * int(expr.args[1])
             power: Size = math.prod(factors)
             return power
-        if expr.args and _torch.function_name(expr.args[0]) == "IntTrueDiv":
-            a, b = map(self._integer, expr.args[0].args)
+        if name == "Abs":
+            size = self._integer(expr.args[0])
+            return self._graph.builder.max(size, 0 - size)
+        if expr.args and (fraction := _fraction(expr.args[0])):
+            a, b = (each if isinstance(each, int) else self._integer(each) for each in fraction)
             if name == "CeilToInt":
                 return self._graph.builder.floor_div(a + b - 1, b)
-            if name == "FloorToInt" or (name == "TruncToInt" and expr.args[0].args[0].is_positive):
+            if name == "FloorToInt" or (name == "TruncToInt" and fraction[0].is_positive):
                 return self._graph.builder.floor_div(a, b)
         raise Unsupported(f"the size {expr} cannot be computed from the inputs' sizes")
+
+
+def _fraction(expr: Any) -> tuple[Any, Any] | None:
+    """A float as a ratio of integers: a quotient, or a size times a scale that rounds nothing."""
+    if _torch.function_name(expr) == "IntTrueDiv":
+        return expr.args[0], expr.args[1]
+    scale, size = expr.as_coeff_Mul()
+    if _torch.function_name(size) != "ToFloat":
+        return None
+    above, below = float(scale).as_integer_ratio()
+    if max(abs(above), below) > _EXACT_SCALE:
+        return None
+    return size.args[0] * above, below
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,9 @@ import torch.nn.functional as F
 from harness import assert_same, compiled, counting, relative_error, sample
 from torch import nn
 from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch.utils.checkpoint import checkpoint
+
+import sirocco
 
 
 def gradients(model, *args):
@@ -141,3 +144,17 @@ def test_an_optimizer_step(foreach, device):
     assert counts["kernel_launches"] > 0
     assert counts["host_calls"] == 0
     assert_same(actual, train(lambda step: step))
+
+
+def test_a_checkpoint_recomputes_the_same_dropout(device):
+    def function(x):
+        return checkpoint(lambda y: F.dropout(y.sin(), 0.5).exp(), x, use_reentrant=False)
+
+    def gradient(function):
+        torch.manual_seed(0)
+        x = sample(50, device=device).requires_grad_()
+        return torch.autograd.grad(function(x).sum(), x)
+
+    with pytest.warns(sirocco.FallbackWarning):
+        actual = gradient(compiled(function, strict=False))
+    assert_same(actual, gradient(function))

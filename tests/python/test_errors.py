@@ -83,6 +83,40 @@ def test_a_wrong_operand(fault, strict, device):
     assert line in text or line.replace(":", '", line ') in text
 
 
+def outcome(function, *args):
+    try:
+        return function(*args)
+    except (RuntimeError, IndexError) as error:
+        return error
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: x.half().masked_fill(x > 0, -1e9),
+        lambda x, i: torch.full_like(x, 300, dtype=torch.uint8),
+        lambda x, i: torch.where(i > 0, i.char(), 300),
+        lambda x, i: (i.byte() * 100).clamp(-1, 300),
+        lambda x, i: x.index_select(0, i[None]),
+        lambda x, i: x.index_add(0, i, x[:, :1]),
+        lambda x, i: x.index_fill(0, i.int(), 1),
+        lambda x, i: F.linear(x, x, x[0].double()),
+        lambda x, i: torch.addmm(x[:2], x, x, beta=0),
+        lambda x, i: F.group_norm(x, 1, x[0].double()),
+        lambda x, i: F.softplus(i),
+    ],
+)
+def test_what_tracing_lets_through_is_judged_as_in_eager(function):
+    """Whether some of these raise depends on torch's version."""
+    args = sample(3, 3), torch.tensor([2, 0, 1])
+    actual, expected = outcome(compiled(function, strict=False), *args), outcome(function, *args)
+    if isinstance(expected, Exception):
+        assert isinstance(actual, Exception)
+        assert "test_errors.py" in "".join([str(actual), *getattr(actual, "__notes__", [])])
+    else:
+        assert_same(actual, expected)
+
+
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [(torch.Tensor.double, "f64"), (lambda x: x[:2], "2"), (lambda x: x.to("meta"), "meta")],

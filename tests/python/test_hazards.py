@@ -37,6 +37,15 @@ def test_write_through_a_dtype_view(device):
     check_mutation(function, lambda: [ramp(device, 8) - 4], compiled(function, strict=False))
 
 
+def test_a_write_through_unfold_leaves_the_rest_alone(device):
+    def function(x):
+        x.unfold(1, 2, 2).add_(1)
+        return x * 2
+
+    with pytest.warns(sirocco.FallbackWarning, match="unfold"):
+        check_mutation(function, lambda: [ramp(device, 4, 5)], compiled(function, strict=False))
+
+
 def test_outputs_are_fresh_or_aliased_as_in_eager(device):
     def function(x):
         y = x + 1
@@ -202,6 +211,27 @@ def test_numbers_that_change(device):
         assert_same(fast(x, scale, count), function(x, scale, count))
 
 
+def test_numbers_that_change_sign(device):
+    def function(x, n):
+        padded = F.pad(x, (0, 5 - x.shape[1])), F.pad(x, (n, 1, -n, n), value=3)
+        return padded, x.select_scatter(x[0] * 2, 0, n), (x > 0).add(x < 0, alpha=n), x * abs(n)
+
+    fast = compiled(function, dynamic=True)
+    for rows, columns, n in ((5, 7, 2), (6, 3, -2), (4, 5, 0), (7, 9, 3)):
+        x = sample(rows, columns, device=device)
+        assert_same(fast(x, n), function(x, n), **EXACT)
+
+
+def test_sizes_that_are_scaled(device):
+    def function(x):
+        return [F.interpolate(x, scale_factor=scale) for scale in (2, 1.5, 0.5)]
+
+    fast = compiled(function, dynamic=True)
+    for length in (7, 10, 5):
+        x = sample(2, 3, length, device=device)
+        assert_same(fast(x), function(x), **EXACT)
+
+
 def test_new_weights_are_used(device):
     model = torch.nn.Linear(5, 3).to(device)
     fast, x = compiled(model), sample(2, 5, device=device)
@@ -239,7 +269,8 @@ def test_global_modes(device):
 def test_the_random_stream_is_eagers(device):
     def function(x):
         noise = torch.randn_like(x) + torch.empty_like(x).uniform_()
-        return F.dropout(x, 0.5), F.dropout(x, 0.5), noise, torch.randint_like(x, 9)
+        special = F.dropout(x, 1.0), x.clone()[:, 1:].normal_()
+        return special, F.dropout(x, 0.5), F.dropout(x, 0.5), noise, torch.randint_like(x, 9)
 
     fast, x = compiled(function, strict=False), sample(4, 50, device=device)
     fast(x)
@@ -279,14 +310,16 @@ def test_rows_of_minus_infinity(device):
     check(function, x, sample(1, 2, 8, 16, device=device))
 
 
-def test_sums_of_offset_data(device):
+@pytest.mark.parametrize(("dtype", "offset"), [(torch.float32, 1e5), (torch.bfloat16, 0)])
+def test_sums_against_f64(dtype, offset, device):
     def function(x):
-        return x.var(-1), F.layer_norm(x, x.shape[-1:]), x.mean()
+        norms = F.layer_norm(x, x.shape[-1:]), F.group_norm(x, 1), x.log_softmax(-1)
+        return x.var(-1), x.mean(), *norms, F.batch_norm(x.t(), None, None, training=True)
 
-    x = sample(4, 5000, device=device) + 1e5
+    x = sample(4, 5000, dtype=dtype, device=device) + offset
     truths = function(x.double())
     for ours, eagers, truth in zip(compiled(function)(x), function(x), truths, strict=True):
-        ulps = 2 * torch.finfo(torch.float32).eps * truth.abs().max()
+        ulps = 2 * torch.finfo(dtype).eps * truth.abs().max()
         assert (ours - truth).abs().max() <= 2 * (eagers - truth).abs().max() + ulps
 
 

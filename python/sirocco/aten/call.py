@@ -1,10 +1,12 @@
 """What a rule works with: the expected results, and eager's ways of promoting operands."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from sirocco import _native
 from sirocco.graph import CPU, HALF_DTYPES, Graph, Number, Spec, Value, compute_dtype
 from sirocco.layouts import Layouts
 from sirocco.sizes import Real
@@ -63,6 +65,17 @@ class Call:
 
 def is_cpu_scalar(x: Operand) -> bool:
     return not isinstance(x, Value) or (x.rank == 0 and x.device == CPU)
+
+
+def fits(number: Operand | None, dtype: torch.dtype) -> bool:
+    """Whether a number is within the range of `dtype`. One that varies is taken to be an int32."""
+    if not isinstance(number, int | float | _native.Size) or dtype == torch.bool:
+        return True
+    if isinstance(number, _native.Size):
+        return fits(torch.iinfo(torch.int32).max, dtype)
+    if dtype.is_floating_point:
+        return not torch.finfo(dtype).max < abs(number) < math.inf
+    return torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max
 
 
 def common_dtype(a: Operand, b: Operand) -> torch.dtype:

@@ -38,6 +38,8 @@ class _Indexing:
 
 
 def _along(x: Value, dim: int, index: Value) -> _Indexing:
+    if index.rank > 1:
+        raise NoRule("its index is not a vector")
     return _Indexing(x, [*[None] * axis_of(x, dim), index.with_rank(1)])
 
 
@@ -106,8 +108,22 @@ def _index_put(
     return result
 
 
+def _require_int64(index: Value) -> None:
+    if index.dtype != torch.int64:
+        raise NoRule("its index is not of int64")
+
+
+def _require_slices(x: Value, dim: int, index: Value, source: Value) -> None:
+    """The write would broadcast a source that eager refuses."""
+    axis = axis_of(x, dim)
+    if source.shape != (*x.shape[:axis], *index.with_rank(1).shape, *x.shape[axis + 1 :]):
+        raise NoRule("its source is not one slice for each index")
+
+
 @rule("index_copy")
 def _index_copy(call: Call, x: Value, dim: int, index: Value, source: Value) -> Value:
+    _require_int64(index)
+    _require_slices(x, dim, index, source)
     result = call.copy(x)
     _along(result, dim, index).write(source)
     return result
@@ -115,6 +131,7 @@ def _index_copy(call: Call, x: Value, dim: int, index: Value, source: Value) -> 
 
 @rule("index_fill")
 def _index_fill(call: Call, x: Value, dim: int, index: Value, value: Operand) -> Value:
+    _require_int64(index)
     result = call.copy(x)
     _along(result, dim, index).write(call.tensor(value), wrap=True)
     return result
@@ -124,6 +141,7 @@ def _index_fill(call: Call, x: Value, dim: int, index: Value, value: Operand) ->
 def _index_add(
     call: Call, x: Value, dim: int, index: Value, source: Value, *, alpha: Operand = 1
 ) -> Value:
+    _require_slices(x, dim, index, source)
     result = call.copy(x)
     values = source if alpha == 1 else source * call.tensor(alpha)
     _along(result, dim, index).write(values, accumulate=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from sirocco.aten.call import Call, NoRule, Operand, axis_of
+from sirocco.aten.call import Call, NoRule, Operand, axis_of, fits
 from sirocco.aten.table import RULES, Rule, rule
-from sirocco.graph import CPU, Number, Shape, Size, Value, compute_dtype
+from sirocco.graph import CPU, HALF_DTYPES, Number, Shape, Size, Value, compute_dtype
 
 # Making tensors. The result's example says all about the shape and the options.
 
@@ -35,9 +35,17 @@ RULES.update(dict.fromkeys(_ZEROS.split(), _constant(0)))
 RULES.update(dict.fromkeys(("new_ones", "ones", "ones_like"), _constant(1)))
 
 
-@rule("fill", "full", "full_like", "new_full", "scalar_tensor")
+@rule("fill", "full", "full_like", "new_full")
 def _full(call: Call, *args: Any, **options: Any) -> Value:
     return _filled(call, args[-1], options)
+
+
+@rule("scalar_tensor")
+def _scalar_tensor(call: Call, number: Operand, **options: Any) -> Value:
+    """A float overflows here, as in `where(mask, half, -1e9)`."""
+    if not (call.result.dtype in HALF_DTYPES or fits(number, call.result.dtype)):
+        raise NoRule("its value may not fit in its dtype")
+    return _filled(call, number, options)
 
 
 @rule("arange")
@@ -128,16 +136,16 @@ def _pad(call: Call, x: Value, pad: Sequence[Size], value: Number = 0) -> Value:
     for pair in range(len(pad) // 2):
         axis = x.rank - 1 - pair
         amounts = pad[2 * pair : 2 * pair + 2]
-        # A negative amount crops. Tracing guarded each sign.
-        before, after = (each if graph.hint(each) < 0 else 0 for each in amounts)
+        # A negative amount crops, and nothing guards the sign of one that varies.
+        before, after = (graph.builder.min(each, 0) for each in amounts)
         shape = _resized(x.shape, axis, x.shape[axis] + before + after)
         pieces = [x.restride(shape, x.strides, before * x.strides[axis] * -1)]
         for place, amount in zip((0, 2), amounts, strict=True):
-            if amount != 0 and graph.hint(amount) >= 0:
-                border = graph("full", _resized(shape, axis, amount), value, x.dtype, x.device)
+            if (width := graph.builder.max(amount, 0)) != 0:
+                border = graph("full", _resized(shape, axis, width), value, x.dtype, x.device)
                 pieces.insert(place, border)
         x = graph("concat", pieces, axis) if len(pieces) > 1 else pieces[0]
-    return x
+    return x if x.shape == call.result.shape else x.restride(call.result.shape, x.strides)
 
 
 def _triangle(keep: str) -> Rule:
@@ -156,8 +164,10 @@ RULES.update({"tril": _triangle("le"), "triu": _triangle("ge")})
 
 
 def _from_front(call: Call, index: Size, size: Size) -> Size:
-    """Tracing guarded the sign."""
-    return call.graph.builder.max(index + size, 0) if call.graph.hint(index) < 0 else index
+    """Nothing guards the sign of an index that varies."""
+    builder = call.graph.builder
+    is_negative = builder.min(builder.max(0 - index, 0), 1)
+    return builder.max(index + is_negative * size, 0)
 
 
 @rule("slice_scatter")

@@ -56,7 +56,7 @@ def _add_scaled(call: Call, a: Operand, b: Operand, alpha: Operand, op: str) -> 
     graph, dtype = call.graph, call.result.dtype
     x, y = _addend(call, a), _addend(call, b)
     if dtype == torch.bool:
-        return graph("or", x, y if alpha else False)
+        return graph("or", x, y if alpha == 1 else graph("and", y, call.tensor(alpha)))
     if alpha == 1:
         return graph(op, x, y)
     scale = _addend(call, alpha)
@@ -88,7 +88,7 @@ def _mul(call: Call, a: Operand, other: Operand) -> Value:
     return call.graph(op, _addend(call, a), _factor(call, other))
 
 
-@rule("div")
+@rule("div", "true_divide")
 def _div(call: Call, a: Operand, other: Operand, *, rounding_mode: str | None = None) -> Value:
     graph, result = call.graph, call.result
     if rounding_mode == "trunc" and result.dtype.is_floating_point:

@@ -41,8 +41,14 @@ def _dot(call: Call, a: Value, b: Value) -> Value:
     return _matmul(a.unsqueeze(0), b.unsqueeze(1)).with_rank(0)
 
 
+def _require_dtype(bias: Value | None, dtype: torch.dtype) -> None:
+    if bias is not None and bias.dtype != dtype:
+        raise NoRule("its bias has another dtype than its input")
+
+
 @rule("linear")
 def _linear(call: Call, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    _require_dtype(bias, x.dtype)
     product = _matmul(x.with_rank(max(x.rank, 2)), weight.permute([1, 0]), bias)
     return product.with_rank(x.rank)
 
@@ -51,6 +57,10 @@ def _linear(call: Call, x: Value, weight: Value, bias: Value | None = None) -> V
 def _addmm(
     call: Call, bias: Value, a: Value, b: Value, *, beta: Number = 1, alpha: Number = 1
 ) -> Value:
+    _require_dtype(bias, a.dtype)
+    sizes = zip(reversed(bias.shape), reversed(call.result.shape), strict=False)
+    if bias.rank > a.rank or any(size not in (1, whole) for size, whole in sizes):
+        raise NoRule("its bias does not broadcast to its product")
     if alpha == 1 and beta in (0, 1):
         # A bias that is scaled by 0 is not read, so its NaNs do not spread.
         return _matmul(a, b, bias if beta else None)

@@ -8,7 +8,7 @@ import torch
 
 from sirocco.aten.call import Call, NoRule, common_dtype
 from sirocco.aten.table import RULES, Rule, rule
-from sirocco.graph import CPU, HALF_DTYPES, Size, Value, compute_dtype
+from sirocco.graph import CPU, Size, Value, compute_dtype
 
 type Dims = int | Sequence[int] | None
 
@@ -68,6 +68,11 @@ RULES.update({op: _position(op) for op in ("argmin", "argmax")})
 RULES.update({f"{op}.dim": _extreme(op) for op in ("min", "max")})
 
 
+def _as_total(x: Value) -> Value:
+    """On the CPU, eager's scans and moments keep their totals of f32 in f64."""
+    return x.cast(torch.float64) if x.dtype == torch.float32 and x.device == CPU else x
+
+
 def _moments(root: bool) -> Rule:
     def apply(
         call: Call,
@@ -84,7 +89,10 @@ def _moments(root: bool) -> Rule:
             "variance", x, dim, keepdim, 1.0 if correction is None else float(correction)
         )
         results = [call.graph("sqrt", spread) if root else spread]
-        return [*results, _reduce("mean", x, dim, keepdim)] if 1 in call.results else results
+        if 1 in call.results:
+            # Batch and group norms divide this mean's error by the deviation.
+            results.append(_reduce("mean", _as_total(x), dim, keepdim))
+        return results
 
     return apply
 
@@ -95,9 +103,7 @@ RULES.update(dict.fromkeys(("std.correction", "std_mean.correction"), _moments(r
 
 def _scan(op: str) -> Rule:
     def apply(call: Call, x: Value, dim: int, *, dtype: object = None) -> Value:
-        x = call.tensor(x)
-        if x.dtype == torch.float32 and x.device == CPU:
-            x = x.cast(torch.float64)  # As eager's running total is.
+        x = _as_total(call.tensor(x))
         return call.graph(op, x, dim) if x.rank else x
 
     return apply
@@ -138,9 +144,9 @@ def _log_softmax(call: Call, x: Value, dim: int, half_to_float: bool) -> Value:
 
 
 def _last_axes(x: Value, shape: Sequence[Size], *parameters: Value | None) -> list[int]:
-    mixed = x.dtype in HALF_DTYPES and x.device == CPU
-    dtypes = (x.dtype, torch.float32) if mixed else (x.dtype,)
-    if any(each is not None and each.dtype not in dtypes for each in parameters):
+    dtypes = {each.dtype for each in parameters if each is not None}
+    mixed = x.device == CPU and dtypes == {compute_dtype(x.dtype)}
+    if not (mixed or dtypes <= {x.dtype}):
         raise NoRule("its weight or bias has another dtype than its input")
     return list(range(x.rank - len(shape), x.rank))
 

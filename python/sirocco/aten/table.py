@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from sirocco import _torch
-from sirocco.aten.call import Call
+from sirocco.aten.call import Call, NoRule, fits
 from sirocco.errors import Unsupported
-from sirocco.graph import Value
+from sirocco.graph import Value, compute_dtype
 
 # Takes a Call and then the op's own arguments, under the names of its schema. It may give its
 # results in any dtype and layout, since they are then rounded and laid out as eager's are.
@@ -37,9 +37,15 @@ class Entry:
     needs_storage: bool = False
     # A host call's results from this one on are kept from the graph.
     opaque_from: float = math.inf
+    checked_numbers: tuple[tuple[int, str], ...] = ()  # Their positions and names.
+    on_host: Callable[..., Any] | None = None  # What a host call runs, if not the op itself.
 
     def apply(self, call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         assert self.rule is not None
+        for position, name in self.checked_numbers:
+            number = args[position] if position < len(args) else kwargs.get(name)
+            if not all(fits(number, result.dtype) for result in call.results.values()):
+                raise NoRule(f"its {name} may not fit in its result's dtype")
         made = self.rule(call, *args, **kwargs)
         return [made] if isinstance(made, Value) else made
 
@@ -67,6 +73,9 @@ _IGNORED = ("_assert_tensor_metadata",)
 # Fake tensors misstate the dtypes, shapes and devices of this state, so it passes by the graph.
 _ATTENTION = "_scaled_dot_product"
 _ATTENTION_STATE = ("logsumexp", "cum_seq_q", "cum_seq_k", "philox_seed", "philox_offset")
+# An operand that does not fit the dtype wraps around or overflows. For these numbers eager
+# raises or saturates instead, and which it does depends on the op and on torch's version.
+_CHECKED_NUMBERS = "alpha beta exponent fill_value max max_val min min_val threshold value"
 
 # Torch's decompositions are slow to trace, so they serve only the long tail and the backward pass.
 # None is of a random op: that would change the random stream.
@@ -81,7 +90,10 @@ _DECOMPOSED = """
     sigmoid_backward silu_backward slice_backward softplus softplus_backward tanh_backward
     threshold_backward
 """
-
+_FLOATS_ONLY = """
+    _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training glu mish native_group_norm softplus
+"""
 
 _RANDOM = """
     _sample_dirichlet _standard_gamma bernoulli binomial cauchy exponential geometric log_normal
@@ -99,7 +111,21 @@ def random_ops() -> frozenset[Any]:
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    return _torch.decompositions(_DECOMPOSED.split())
+    found = _torch.decompositions(_DECOMPOSED.split())
+    return {op: _for_one_float_dtype(op, function) for op, function in found.items()}
+
+
+def _for_one_float_dtype(op: Any, decompose: Callable[..., Any]) -> Callable[..., Any]:
+    """A decomposition promotes operands that eager's kernel refuses, so the host gets those."""
+    if op.overloadpacket.__name__ not in _FLOATS_ONLY.split():
+        return decompose
+
+    def apply(x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        dtypes = {each.dtype for each in args if isinstance(each, torch.Tensor)}
+        agree = dtypes <= {x.dtype} or dtypes == {compute_dtype(x.dtype)}
+        return decompose(x, *args, **kwargs) if x.is_floating_point() and agree else NotImplemented
+
+    return apply
 
 
 @functools.cache
@@ -129,7 +155,16 @@ def look_up(op: Any) -> Entry:
         may_alias=not built_in or bool(op.is_view),
         needs_storage=needs_storage,
         opaque_from=_first_opaque_result(name),
+        checked_numbers=tuple(
+            each for each in _torch.scalar_parameters(op) if each[1] in _CHECKED_NUMBERS.split()
+        ),
+        on_host=_normal if name == "normal_functional" else None,
     )
+
+
+def _normal(x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Torch's own closes the gaps in `x`, and `normal_` draws in another way when it has none."""
+    return x.new_empty_strided(x.shape, x.stride()).normal_(*args, **kwargs)
 
 
 def _first_opaque_result(name: str) -> float:
