@@ -64,6 +64,9 @@ class Lowering {
     switch (statement_->op->kind) {
       case OpKind::kView:
         break;
+      case OpKind::kReshape:
+        if (!GivesView(graph_, *statement_)) LowerReshapingCopy();
+        break;
       case OpKind::kElementwise:
         LowerElementwise();
         break;
@@ -216,6 +219,16 @@ class Lowering {
       return kernel.Compute(statement.op->scalar_op, operands,
                             statement.fast_math);
     });
+  }
+
+  void LowerReshapingCopy() {
+    const View source = ViewOf("x");
+    const View result = DefineResult();
+    const ElementOrder order = statement_->Get<std::string>("order") == "F"
+                                   ? ElementOrder::kF
+                                   : ElementOrder::kC;
+    Copy(source,
+         {result.buffer, Layout::Contiguous(source.layout.shape, order)});
   }
 
   void LowerCreation() {

@@ -239,7 +239,7 @@ void Builder::SetFastMath(bool fast_math) { fast_math_ = fast_math; }
 std::vector<Tensor> Builder::Append(
     Statement statement, std::vector<TensorType> types,
     absl::Span<const Requirement> requirements) {
-  const Tensor root = statement.op->kind == OpKind::kView
+  const Tensor root = GivesView(graph_, statement)
                           ? graph_.root(statement.Get<Tensor>("x"))
                           : Tensor();
   for (TensorType& type : types) {

@@ -1,6 +1,7 @@
 #include "symbolic/layout.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
@@ -12,6 +13,12 @@ Layout Layout::RowMajor(Shape shape) {
   std::vector<int> order(shape.size());
   std::iota(order.begin(), order.end(), 0);
   return Dense(std::move(shape), order);
+}
+
+Layout Layout::Contiguous(Shape shape, ElementOrder order) {
+  if (order != ElementOrder::kF) return RowMajor(std::move(shape));
+  std::ranges::reverse(shape);
+  return RowMajor(std::move(shape)).Transposed();
 }
 
 Layout Layout::Dense(Shape shape, absl::Span<const int> order) {
@@ -37,18 +44,66 @@ Expr Layout::Address(absl::Span<const Expr> index) const {
   return address;
 }
 
+Expr Layout::Begin() const {
+  Expr least = offset;
+  for (int axis = 0; axis < rank(); ++axis) {
+    least += (shape[axis] - 1) * Min(strides[axis], 0);
+  }
+  return least * Min(ElementCount(), 1);
+}
+
 Expr Layout::End() const {
   if (offset == 0 && IsDense()) return ElementCount();
-  Shape last = shape;
-  for (Expr& position : last) position += -1;
-  return (Address(last) + 1) * Min(ElementCount(), 1);
+  Expr greatest = offset;
+  for (int axis = 0; axis < rank(); ++axis) {
+    greatest += (shape[axis] - 1) * Max(strides[axis], 0);
+  }
+  return (greatest + 1) * Min(ElementCount(), 1);
+}
+
+AddressRange Layout::ByteExtent(int64_t item_size) const {
+  return {Begin() * item_size, End() * item_size};
+}
+
+Layout Layout::InBytes(int64_t item_size) const {
+  Layout bytes{shape, strides, offset * item_size};
+  for (Expr& stride : bytes.strides) stride *= item_size;
+  return bytes;
+}
+
+bool Layout::IsContiguous(ElementOrder order) const {
+  if (order == ElementOrder::kA) {
+    return IsContiguous(ElementOrder::kC) || IsContiguous(ElementOrder::kF);
+  }
+  const std::optional<std::vector<int>> nesting = DenseOrder();
+  if (!nesting || IsEmpty()) return nesting.has_value();
+  return order == ElementOrder::kC
+             ? std::is_sorted(nesting->begin(), nesting->end())
+             : std::is_sorted(nesting->rbegin(), nesting->rend());
+}
+
+ContiguousRuns Layout::Runs() const {
+  if (IsContiguous(ElementOrder::kA)) {
+    return {{.offset = offset}, ElementCount()};
+  }
+  ContiguousRuns runs{*this, 1};
+  int inner = rank() - 1;
+  while (shape[inner] == 1) --inner;
+  if (strides[inner] == 1) std::swap(runs.starts.shape[inner], runs.length);
+  return runs;
+}
+
+Layout Layout::Transposed() const {
+  return {{shape.rbegin(), shape.rend()},
+          {strides.rbegin(), strides.rend()},
+          offset};
 }
 
 std::vector<int> Layout::StrideOrder() const {
   std::vector<int> order(shape.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) {
-    return strides[a].Hint() > strides[b].Hint();
+    return std::fabs(strides[a].Hint()) > std::fabs(strides[b].Hint());
   });
   return order;
 }

@@ -155,6 +155,9 @@ std::vector<OpDef> ContractionOps() {
   const Parameter bias = {"bias", kTensor, Argument()};
   return {
       {"matmul",
+       "Floats `[..., M, K]` by `[..., K, N]` with the leading axes broadcast, "
+       "plus `bias` broadcast to the result, before rounding. The flags allow "
+       "TF32 products and partial sums rounded to half precision.",
        OpKind::kMatmul,
        {{"a"},
         {"b"},
@@ -164,6 +167,11 @@ std::vector<OpDef> ContractionOps() {
        InferMatmul,
        EvaluateMatmul},
       {"attention",
+       "`softmax(scale * query key^T + bias) value`, with `query` `[..., M, "
+       "D]`, `key` `[..., L, D]`, `value` `[..., L, E]`, the leading axes "
+       "broadcast, and `bias` of any float dtype broadcast to `[..., M, L]`. "
+       "With `causal`, row i sees keys 0 to i. A row whose scores are all -inf "
+       "gives zeros.",
        OpKind::kAttention,
        {{"query"},
         {"key"},

@@ -198,12 +198,82 @@ absl::Status EvaluateComplexPow(EvaluateContext& call) {
 }
 
 template <double (*Function)(double)>
-OpDef Activation(absl::string_view name) {
+OpDef Activation(absl::string_view name, absl::string_view doc) {
   return {name,
+          doc,
           OpKind::kComposite,
           {{"x"}},
           InferFloatMap<1>,
           EvaluateActivation<Function>};
+}
+
+absl::string_view DocOf(ScalarOp op) {
+  using enum ScalarOp;
+  switch (op) {
+    case kAdd:
+      return "`a + b`.";
+    case kSub:
+      return "`a - b`.";
+    case kMul:
+      return "`a * b`.";
+    case kNeg:
+      return "`-a`.";
+    case kAbs:
+      return "The magnitude.";
+    case kMin:
+    case kMax:
+      return "The lesser, or the greater. NaN wins.";
+    case kFloorDiv:
+      return "Python's `a // b`.";
+    case kTruncDiv:
+      return "The quotient, rounded towards 0.";
+    case kMod:
+      return "Python's `a % b`.";
+    case kFmod:
+      return "C's `a % b` and `fmod`.";
+    case kPow:
+      return "A power. A negative integer exponent gives 0, unless the base is "
+             "1 or -1.";
+    case kAnd:
+    case kOr:
+    case kXor:
+    case kNot:
+      return "Bitwise on integers, and logical on bool.";
+    case kShiftLeft:
+      return "`a << b`, or 0 if `b` is negative or past the width.";
+    case kShiftRight:
+      return "`a >> b`, or the sign if `b` is negative or past the width.";
+    case kEq:
+    case kNe:
+    case kLt:
+    case kLe:
+    case kGt:
+    case kGe:
+      return "Compares, and gives bool.";
+    case kWhere:
+      return "`b` where the bool `a` holds, and `c` elsewhere.";
+    case kIsNan:
+    case kIsInf:
+    case kIsFinite:
+      return "Classifies, and gives bool.";
+    case kDiv:
+      return "`a / b`.";
+    case kRsqrt:
+      return "`1 / sqrt(a)`.";
+    case kRound:
+      return "Rounds ties to even.";
+    case kGamma:
+      return "C's `tgamma`.";
+    case kPowI:
+      return "`a` to the power of the i32 `b`.";
+    case kModfFraction:
+    case kModfWhole:
+    case kFrexpMantissa:
+    case kFrexpExponent:
+      return "One result of `modf` or `frexp`.";
+    default:
+      return "As in C's math library.";
+  }
 }
 
 }  // namespace
@@ -225,26 +295,32 @@ std::vector<OpDef> ElementwiseOps() {
   constexpr OpKind kComposite = OpKind::kComposite;
   std::vector<OpDef> ops = {
       {"cast",
+       "Converts to `dtype`. It always makes new storage, so it is also the "
+       "copy.",
        OpKind::kCast,
        {{"x"}, {"dtype", Parameter::kDType}},
        InferCast,
        EvaluateCast},
-      {"relu", kComposite, {{"x"}}, InferRelu, EvaluateRelu},
-      Activation<Sigmoid>("sigmoid"),
-      Activation<Silu>("silu"),
-      Activation<Gelu>("gelu"),
-      Activation<GeluTanh>("gelu_tanh"),
+      {"relu", "`max(x, 0)`.", kComposite, {{"x"}}, InferRelu, EvaluateRelu},
+      Activation<Sigmoid>("sigmoid", "`1 / (1 + exp(-x))`."),
+      Activation<Silu>("silu", "`x * sigmoid(x)`."),
+      Activation<Gelu>("gelu", "`x * (1 + erf(x / sqrt(2))) / 2`."),
+      Activation<GeluTanh>("gelu_tanh",
+                           "The approximation of `gelu` by `tanh`."),
       {"modf",
+       "Gives the fraction and the whole part, each with the sign of `x`.",
        kComposite,
        {{"x"}},
        InferFloatMap<2>,
        EvaluatePair<kModfFraction, kModfWhole>},
       {"frexp",
+       "Gives the mantissa and the i32 exponent.",
        kComposite,
        {{"x"}},
        InferFrexp,
        EvaluatePair<kFrexpMantissa, kFrexpExponent>},
       {"complex_pow",
+       "Gives the real and imaginary parts of a complex power.",
        kComposite,
        {{"base_re"}, {"base_im"}, {"exponent_re"}, {"exponent_im"}},
        InferFloatMap<2>,
@@ -255,8 +331,9 @@ std::vector<OpDef> ElementwiseOps() {
                                          {"b", Parameter::kOperand},
                                          {"c", Parameter::kOperand}};
     parameters.resize(def.arity);
-    ops.push_back({def.name, OpKind::kElementwise, std::move(parameters),
-                   InferScalarOp, EvaluateScalarOp, def.op});
+    ops.push_back({def.name, DocOf(def.op), OpKind::kElementwise,
+                   std::move(parameters), InferScalarOp, EvaluateScalarOp,
+                   def.op});
   }
   return ops;
 }

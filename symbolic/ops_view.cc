@@ -148,26 +148,51 @@ Inferred InferSlice(InferContext& call) {
 
 }  // namespace
 
+bool GivesView(const Graph& /*graph*/, const Statement& statement) {
+  return statement.op->kind == OpKind::kView;
+}
+
 std::vector<OpDef> ViewOps() {
   using enum Parameter::Kind;
   constexpr OpKind kView = OpKind::kView;
   return {
       {"as_strided",
+       "Any layout inside the storage. `offset` counts from the first element "
+       "of the tensor that owns the storage.",
        kView,
        {{"x"},
         {"shape", kIntegers},
         {"strides", kIntegers},
         {"offset", kInteger}},
        InferAsStrided},
-      {"view", kView, {{"x"}, {"shape", kIntegers}}, InferView},
-      {"permute", kView, {{"x"}, {"axes", kAxes}}, InferPermute},
-      {"expand", kView, {{"x"}, {"shape", kIntegers}}, InferExpand},
-      {"unsqueeze", kView, {{"x"}, {"axis", kInteger}}, InferUnsqueeze},
+      {"view",
+       "The same elements under `shape`, where one size may be -1. Fails if "
+       "that needs a copy.",
+       kView,
+       {{"x"}, {"shape", kIntegers}},
+       InferView},
+      {"permute",
+       "Axis i of the result is axis `axes[i]` of `x`.",
+       kView,
+       {{"x"}, {"axes", kAxes}},
+       InferPermute},
+      {"expand",
+       "Broadcasts to `shape`.",
+       kView,
+       {{"x"}, {"shape", kIntegers}},
+       InferExpand},
+      {"unsqueeze",
+       "Inserts an axis of size 1.",
+       kView,
+       {{"x"}, {"axis", kInteger}},
+       InferUnsqueeze},
       {"select",
+       "Drops `axis`, keeping position `index` of it.",
        kView,
        {{"x"}, {"axis", kAxis}, {"index", kInteger}},
        InferSelect},
       {"slice",
+       "Python's `start:stop:step` along `axis`.",
        kView,
        {{"x"},
         {"axis", kAxis},

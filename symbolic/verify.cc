@@ -12,7 +12,7 @@ absl::Status VerifyResults(const Graph& graph, const Statement& statement) {
     return call.Error("has ", statement.results.size(), " results; expected ",
                       types.size());
   }
-  const bool is_view = statement.op->kind == OpKind::kView;
+  const bool is_view = GivesView(graph, statement);
   for (size_t i = 0; i < types.size(); ++i) {
     const Tensor result = statement.results[i];
     const TensorType& type = graph.type(result);
