@@ -258,6 +258,85 @@ sirocco_status* sirocco_program_run(const sirocco_program* program,
                                     const sirocco_value* arguments,
                                     size_t count, const sirocco_host* host);
 
+// Passes, rewrite rules and events. These functions may be called while other
+// threads compile; a compile keeps the rules and passes that it started with.
+
+// Takes text in one or more pieces, which are not null-terminated.
+typedef struct sirocco_writer {
+  void* context;
+  void (*write)(void* context, const char* text, size_t size);
+} sirocco_writer;
+
+// `stage` is "before-inference" or "after-inference", and `pattern` is text
+// such as "add(%x, neg(%y)) => sub(%x, %y)".
+sirocco_status* sirocco_runtime_add_rule(sirocco_runtime* runtime,
+                                         const char* name, const char* stage,
+                                         const char* pattern);
+
+// In this struct and in sirocco_listener, the callback runs on whichever
+// threads compile. `destroy` may be null; it is called once when nothing will
+// use `context` again, even if adding failed.
+typedef struct sirocco_pass {
+  const char* name;
+  // The pass of the pipeline that this one follows. With null, it runs only
+  // where sirocco_run_passes names it.
+  const char* after;
+  void* context;
+  // Given a graph or plan as text, writes its replacement, with the same inputs
+  // and outputs, or writes nothing to leave it alone.
+  sirocco_status* (*run)(void* context, const char* text,
+                         sirocco_writer output);
+  void (*destroy)(void* context);
+} sirocco_pass;
+
+sirocco_status* sirocco_runtime_add_pass(sirocco_runtime* runtime,
+                                         const sirocco_pass* pass);
+
+// The start or end of a span of work.
+typedef struct sirocco_event {
+  const char* kind;  // "pipeline", "pass" or "kernel".
+  const char* name;
+  const char* graph;  // Its name.
+  const char* flags;
+  const char* types;  // Of the graph's inputs.
+  bool is_end;
+  bool failed;     // Only at an end.
+  double seconds;  // Since the start.
+} sirocco_event;
+
+typedef struct sirocco_listener {
+  const char* kind;  // Of the events that it wants, or null for all.
+  void* context;
+  void (*notify)(void* context, const sirocco_event* event);
+  void (*destroy)(void* context);
+} sirocco_listener;
+
+// `id` may be null. A span that has started still reports its end to a listener
+// that is removed.
+sirocco_status* sirocco_runtime_add_listener(sirocco_runtime* runtime,
+                                             const sirocco_listener* listener,
+                                             int64_t* id);
+void sirocco_runtime_remove_listener(sirocco_runtime* runtime, int64_t id);
+
+// Writes a table of the passes, and then the pipeline.
+sirocco_status* sirocco_list_passes(sirocco_runtime* runtime,
+                                    sirocco_writer output);
+
+// Any pointer in it may be null.
+typedef struct sirocco_pass_options {
+  // A comma list, which may be empty. By default, the whole pipeline.
+  const char* passes;
+  bool generate_code;      // Also compiles the resulting plan's kernels.
+  sirocco_writer timings;  // Gets a table of times and of the rules' hits.
+  sirocco_writer trace;    // Gets a Chrome trace, even if a pass fails.
+} sirocco_pass_options;
+
+// Runs passes on the text of a graph or plan. `options` may be null.
+sirocco_status* sirocco_run_passes(sirocco_runtime* runtime, const char* text,
+                                   size_t size,
+                                   const sirocco_pass_options* options,
+                                   sirocco_writer output);
+
 // Explanations of what was compiled.
 
 typedef struct sirocco_kernel_report {
