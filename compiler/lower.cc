@@ -105,6 +105,7 @@ class Lowering {
       case OpKind::kHostCall:
         LowerHostCall();
         break;
+      case OpKind::kCall:
       case OpKind::kComposite:
         return absl::InternalError(
             absl::StrCat(statement_->op->name, " was not decomposed"));

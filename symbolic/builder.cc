@@ -198,14 +198,16 @@ Expr Builder::AddSymbol(SymbolRange range) {
   return graph_.symbols.emplace_back(Expr::Symbol(id, range));
 }
 
-Tensor Builder::AddTensor(TensorType type, Tensor root) {
+Tensor Builder::AddTensor(TensorType type, Tensor root, bool stop_gradient) {
   const Tensor tensor{static_cast<int>(graph_.tensors.size())};
-  graph_.tensors.push_back({std::move(type), root.id < 0 ? tensor : root});
+  graph_.tensors.push_back(
+      {std::move(type), root.id < 0 ? tensor : root, stop_gradient});
   return tensor;
 }
 
 absl::StatusOr<Tensor> Builder::AddInput(std::string name, TensorType type,
-                                         int overlap_group) {
+                                         int overlap_group,
+                                         bool stop_gradient) {
   const std::string label = absl::StrCat("input '", name, "'");
   const OpDef op{.name = label};
   const Statement statement{.op = &op, .origin = origin_};
@@ -221,7 +223,7 @@ absl::StatusOr<Tensor> Builder::AddInput(std::string name, TensorType type,
   }
   std::ranges::copy(call.requirements(),
                     std::back_inserter(graph_.requirements));
-  const Tensor tensor = AddTensor(std::move(type));
+  const Tensor tensor = AddTensor(std::move(type), {}, stop_gradient);
   graph_.inputs.push_back({std::move(name), tensor, overlap_group});
   return tensor;
 }
@@ -243,7 +245,7 @@ std::vector<Tensor> Builder::Append(
                           ? graph_.root(statement.Get<Tensor>("x"))
                           : Tensor();
   for (TensorType& type : types) {
-    statement.results.push_back(AddTensor(std::move(type), root));
+    statement.results.push_back(AddTensor(std::move(type), root, true));
   }
   std::ranges::copy(requirements, std::back_inserter(graph_.requirements));
   return graph_.statements.emplace_back(std::move(statement)).results;

@@ -9,6 +9,22 @@ void Argument::ForEachTensor(absl::FunctionRef<void(Tensor)> visit) const {
   if (const auto* tensor = As<Tensor>()) visit(*tensor);
   if (const auto* list = As<List>()) {
     for (const Argument& item : *list) item.ForEachTensor(visit);
+  } else if (const auto* map = As<Map>()) {
+    for (const auto& entry : *map) entry.second.ForEachTensor(visit);
+  } else if (const auto* slice = As<Slice>()) {
+    for (const Argument& bound : slice->bounds) bound.ForEachTensor(visit);
+  }
+}
+
+void Argument::ForEachLeaf(absl::FunctionRef<void(Argument&)> visit) {
+  if (auto* list = std::get_if<List>(&value)) {
+    for (Argument& item : *list) item.ForEachLeaf(visit);
+  } else if (auto* map = std::get_if<Map>(&value)) {
+    for (auto& entry : *map) entry.second.ForEachLeaf(visit);
+  } else if (auto* slice = std::get_if<Slice>(&value)) {
+    for (Argument& bound : slice->bounds) bound.ForEachLeaf(visit);
+  } else {
+    visit(*this);
   }
 }
 
@@ -52,6 +68,14 @@ absl::Status Requirement::Failure(const Expr& left, const Expr& right) const {
   return {code, origin->Locate(absl::StrCat(problem, " (", left.ToString(),
                                             relation == kEqual ? " != " : " > ",
                                             right.ToString(), ")"))};
+}
+
+int64_t OperationCount(const Graph& graph) {
+  int64_t count = 0;
+  for (const Statement& statement : graph.statements) {
+    count += statement.callee ? OperationCount(*statement.callee->body) : 1;
+  }
+  return count;
 }
 
 }  // namespace sirocco

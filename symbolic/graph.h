@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -14,7 +15,10 @@
 
 namespace sirocco {
 
+struct ContextType;
+struct Graph;
 struct OpDef;
+using GraphRef = std::shared_ptr<const Graph>;
 
 // A tensor of a graph. Prints as %<id>.
 struct Tensor {
@@ -28,13 +32,19 @@ struct TensorInfo {
   // offset 0, and a view has its root's dtype and device. A root that a
   // statement makes is dense.
   Tensor root;
+  // As of the tensor's definition. Only hosts read it: it changes no value.
+  bool stop_gradient = true;
 };
 
 // An operand or attribute. Every integer, constant or symbolic, is an Expr.
 struct Argument {
   using List = std::vector<Argument>;
+  using Map = std::vector<std::pair<std::string, Argument>>;
+  struct Slice {
+    List bounds;  // Start, stop and step; each may be none.
+  };
   std::variant<std::monostate, Tensor, bool, Expr, double, DType, DeviceId,
-               std::string, List>
+               std::string, List, Map, Slice>
       value;
 
   // NOLINTBEGIN(google-explicit-constructor): calls read as {x, 1, true}.
@@ -50,6 +60,8 @@ struct Argument {
   Argument(const char* text) : value(std::string(text)) {}
   Argument(std::string text) : value(std::move(text)) {}
   Argument(List list) : value(std::move(list)) {}
+  Argument(Map map) : value(std::move(map)) {}
+  Argument(Slice slice) : value(std::move(slice)) {}
   // NOLINTEND(google-explicit-constructor)
   template <typename Range>
   static Argument ListOf(const Range& items) {
@@ -62,11 +74,13 @@ struct Argument {
   const T* As() const {
     return std::get_if<T>(&value);
   }
-  // Visits the tensors inside, lists included.
+  // Visits the tensors inside, however they nest.
   void ForEachTensor(absl::FunctionRef<void(Tensor)> visit) const;
+  // Visits what is not a list, map or slice.
+  void ForEachLeaf(absl::FunctionRef<void(Argument&)> visit);
 };
 
-using Keywords = std::vector<std::pair<std::string, Argument>>;
+using Keywords = Argument::Map;
 
 // Where a statement came from, for errors and for `explain`.
 struct Origin {
@@ -74,6 +88,8 @@ struct Origin {
   std::string layer;  // Such as "encoder.layer.0.output".
   std::string file;
   int line = 0;
+  // The rest of the source stack as files and lines, innermost first.
+  std::vector<std::pair<std::string, int>> callers;
 
   // "aten.addmm at model.py:12 (encoder.layer.0.output)"
   std::string ToString() const;
@@ -82,7 +98,32 @@ struct Origin {
 };
 using OriginRef = std::shared_ptr<const Origin>;
 
+// A mode that statements are recorded under, such as no_grad. See contexts.h.
+struct Context {
+  std::shared_ptr<const ContextType> type;
+  Argument value;  // Holds no tensor or symbol.
+};
+// Outermost first, and null if there are none.
+using ContextStack = std::shared_ptr<const std::vector<Context>>;
+
+// What a layer, graph or function statement calls.
+struct Callee {
+  std::string name;  // A layer's name is one step of the layer path.
+  GraphRef body;
+  int64_t identity = 0;  // The host's number for a layer.
+  // Set to hold a layer weakly: once it is gone, the graph is invalid.
+  std::optional<std::weak_ptr<const void>> owner;
+  // The builder fills these in: how deep the calls nest, this one included, and
+  // how many statements they reach.
+  int depth = 0;
+  int64_t size = 0;
+};
+
 struct Statement {
+  // A method is an op whose first argument is its receiver. The last three have
+  // the op "call" and a callee.
+  enum Kind : uint8_t { kApi, kMethod, kLayer, kGraph, kFunction };
+
   const OpDef* op = nullptr;
   // One for each of the op's parameters, in order, with defaults filled in and
   // axes counted from the front.
@@ -91,6 +132,9 @@ struct Statement {
   OriginRef origin;  // Never null.
   // Allows approximate functions, contraction and flushed denormals.
   bool fast_math = false;
+  Kind kind = kApi;
+  ContextStack contexts;
+  std::shared_ptr<const Callee> callee;
 
   // The argument for a parameter of the op; none for any other name.
   const Argument& operator[](absl::string_view parameter) const;
@@ -137,6 +181,8 @@ struct Input {
   // Inputs with the same non-negative group may overlap in memory in any way.
   // A call is refused if an input that the graph writes overlaps any other.
   int overlap_group = -1;
+  // A weight, which a holder supplies by name.
+  bool is_parameter = false;
 };
 
 struct Graph {
@@ -155,11 +201,20 @@ struct Graph {
   Tensor root(Tensor tensor) const { return tensors[tensor.id].root; }
 };
 
-// Checks that tensors are defined once and before use, and that each
-// statement's results are what its op infers.
+// Checks that tensors are defined once and before use, that each statement's
+// results are what its op infers, and that no layer has expired, in callees
+// too.
 absl::Status Verify(const Graph& graph);
 
+// The statements that the graph runs, with each call counted as its body.
+int64_t OperationCount(const Graph& graph);
+
+// The text form, which ParseGraph (graph_parser.h) reads back. Tensors are
+// numbered in order of definition.
 std::string ToString(const Graph& graph);
+// Equal for graphs that differ only in their names, origins, tensor ids and
+// symbols' hints. A cache adds its target and options.
+std::string StructuralKey(const Graph& graph);
 std::string ToString(const Argument& argument);
 
 }  // namespace sirocco

@@ -33,6 +33,9 @@ enum class OpKind : uint8_t {
   kAttention,
   kTransfer,
   kHostCall,
+  // call(arguments, keywords): runs the statement's callee. Made by Builder's
+  // CallLayer, CallGraph and CallFunction, and gone after inline_calls.
+  kCall,
   kComposite,  // Rewritten into the other kinds.
 };
 

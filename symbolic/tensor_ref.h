@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -30,6 +32,14 @@ struct CallArgument {
   TensorRef tensor;
   int64_t integer = 0;
 };
+
+// A graph's weights, by name.
+using ParameterHolder = std::map<std::string, TensorRef>;
+
+// A call's arguments: the parameters from `holder`, and `inputs` for the rest.
+absl::StatusOr<std::vector<CallArgument>> WithParameters(
+    const Graph& graph, absl::Span<const CallArgument> inputs,
+    const ParameterHolder& holder);
 
 // Finds the symbols' values from a call's arguments, and checks the arguments
 // against the graph's inputs. Built once per graph; Bind is on every call's

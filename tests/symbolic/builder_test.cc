@@ -37,8 +37,8 @@ TEST_F(BuilderTest, PrintsWhatItRecorded) {
   EXPECT_EQ(ToString(std::move(b_).Finish({total}).value()), R"(graph "test" {
   s0 in 2.. near 5
   input "x" %0: f32[s0,8]
-  %1: f32[s0,8] = mul(%0, 0.5)  # aten.sum at model.py:7 (pool)
-  %2: f32[s0,1] = sum(%1, [1], keepdim=true)  # aten.sum at model.py:7 (pool)
+  %1: f32[s0,8] = mul(%0, 0.5) from "aten.sum" in "pool" at "model.py":7
+  %2: f32[s0,1] = sum(%1, [1], keepdim=true) from "aten.sum" in "pool" at "model.py":7
   return %2
 }
 )");
