@@ -19,6 +19,18 @@ bool Intersect(const std::vector<int>& a, const std::vector<int>& b) {
   });
 }
 
+bool IsReversedContraction(const Kernel& kernel) {
+  if (kernel.kind < Kernel::kMatmul) return false;
+  const auto is_reversed = [&](const Expr& address) {
+    const std::optional<Layout> layout = LayoutOfAddress(kernel, address);
+    return layout && IsReversed(*layout);
+  };
+  return std::ranges::any_of(kernel.stores, is_reversed, &Store::address) ||
+         std::ranges::any_of(kernel.nodes, [&](const Node& node) {
+           return node.kind == Node::kLoad && is_reversed(node.expr);
+         });
+}
+
 }  // namespace
 
 Footprint::Footprint(const Plan& plan, const Step& step)
@@ -53,6 +65,12 @@ std::optional<Layout> LayoutOfAddress(const Kernel& kernel,
   return layout;
 }
 
+bool IsReversed(const Layout& layout) {
+  return std::ranges::any_of(layout.strides, [](const Expr& stride) {
+    return stride.Hint() <= 0 && !ProvablyNonNegative(stride);
+  });
+}
+
 std::optional<Layout> LayoutIfWhole(const Plan& plan, const Kernel& kernel,
                                     int buffer, const Expr& address) {
   std::optional<Layout> layout = LayoutOfAddress(kernel, address);
@@ -82,7 +100,9 @@ bool IsViable(const Plan& plan, const Kernel& kernel) {
   // Code generation grows faster than the body, and registers run out.
   constexpr size_t kMaxNodes = 320;
   constexpr size_t kMaxBuffers = 32;
-  if (kernel.nodes.size() > kMaxNodes) return false;
+  if (kernel.nodes.size() > kMaxNodes || IsReversedContraction(kernel)) {
+    return false;
+  }
   absl::flat_hash_set<int> buffers;
   for (const Node& node : kernel.nodes) {
     if (node.kind == Node::kLoad) buffers.insert(node.buffer);

@@ -44,4 +44,8 @@ bool IsViable(const Plan& plan, const Kernel& kernel);
 // Puts the origins of `earlier` before those of `step`, each once.
 void PrependOrigins(const Step& earlier, Step& step);
 
+// Whether some stride is negative. Contractions are kept from such layouts,
+// which the vendors' libraries do not take.
+bool IsReversed(const Layout& layout);
+
 }  // namespace sirocco

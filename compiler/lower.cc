@@ -2,6 +2,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "compiler/fusion_support.h"
 #include "compiler/kernel_builder.h"
 #include "compiler/passes.h"
 #include "symbolic/ops.h"
@@ -65,7 +66,9 @@ class Lowering {
       case OpKind::kView:
         break;
       case OpKind::kReshape:
-        if (!GivesView(graph_, *statement_)) LowerReshapingCopy();
+        if (GivesView(graph_, *statement_)) break;
+        Copy(ViewOf("x"),
+             {DefineResult().buffer, SourceInCopy(graph_, *statement_)});
         break;
       case OpKind::kElementwise:
         LowerElementwise();
@@ -178,18 +181,26 @@ class Lowering {
       return Load(kernel, source, position);
     });
   }
-  // `source`, or a copy of it if writing to `target` could change it. The
-  // inliner takes the copy out again where that is safe.
-  View ApartFrom(const View& target, const View& source) {
-    if (plan_.buffers[source.buffer].alias !=
-        plan_.buffers[target.buffer].alias) {
-      return source;
-    }
+  View DenseCopy(const View& source) {
     TensorType type = TypeOf(source);
     type.layout = Layout::Dense(type.shape(), type.layout.StrideOrder());
     View copy{plan_.AddBuffer(type), type.layout};
     Copy(source, copy);
     return copy;
+  }
+  // `source`, or a copy of it if writing to `target` could change it. The
+  // inliner takes the copy out again where that is safe.
+  View ApartFrom(const View& target, const View& source) {
+    const bool may_overlap = plan_.buffers[source.buffer].alias ==
+                             plan_.buffers[target.buffer].alias;
+    return may_overlap ? DenseCopy(source) : source;
+  }
+  // Loads an operand of a contraction, from a copy if it is reversed.
+  NodeId LoadForwards(KernelBuilder& kernel, absl::string_view parameter,
+                      const Position& position) {
+    const View view = ViewOf(parameter);
+    return Load(kernel, IsReversed(view.layout) ? DenseCopy(view) : view,
+                position);
   }
   int AddFault(absl::StatusCode code, absl::string_view problem,
                const Expr& limit = 0) {
@@ -220,16 +231,6 @@ class Lowering {
       return kernel.Compute(statement.op->scalar_op, operands,
                             statement.fast_math);
     });
-  }
-
-  void LowerReshapingCopy() {
-    const View source = ViewOf("x");
-    const View result = DefineResult();
-    const ElementOrder order = statement_->Get<std::string>("order") == "F"
-                                   ? ElementOrder::kF
-                                   : ElementOrder::kC;
-    Copy(source,
-         {result.buffer, Layout::Contiguous(source.layout.shape, order)});
   }
 
   void LowerCreation() {
@@ -419,12 +420,12 @@ class Lowering {
     const Expr m = kernel.Axis(rank - 2);
     const Expr n = kernel.Axis(rank - 1);
     const Expr k = kernel.Axis(rank);
-    const NodeId a = Load(kernel, ViewOf("a"), Joined(batch, {m, k}));
-    const NodeId b = Load(kernel, ViewOf("b"), Joined(batch, {k, n}));
+    const NodeId a = LoadForwards(kernel, "a", Joined(batch, {m, k}));
+    const NodeId b = LoadForwards(kernel, "b", Joined(batch, {k, n}));
     NodeId value = kernel.Dot(a, b);
     const Position position = Joined(batch, {m, n});
-    if (const Argument& bias = (*statement_)["bias"]; !bias.is_none()) {
-      const NodeId addend = kernel.Cast(Operand(kernel, bias, position),
+    if (!(*statement_)["bias"].is_none()) {
+      const NodeId addend = kernel.Cast(LoadForwards(kernel, "bias", position),
                                         kernel.node(value).dtype);
       value = kernel.Compute(ScalarOp::kAdd, {value, addend});
     }
@@ -445,11 +446,11 @@ class Lowering {
     const Expr j = kernel.Axis(rank);
     const Expr d = kernel.Axis(rank + 1);
     std::vector<NodeId> operands = {
-        Load(kernel, ViewOf("query"), Joined(batch, {m, d})),
-        Load(kernel, key, Joined(batch, {j, d})),
-        Load(kernel, ViewOf("value"), Joined(batch, {j, n}))};
-    if (const Argument& bias = (*statement_)["bias"]; !bias.is_none()) {
-      operands.push_back(Operand(kernel, bias, Joined(batch, {m, j})));
+        LoadForwards(kernel, "query", Joined(batch, {m, d})),
+        LoadForwards(kernel, "key", Joined(batch, {j, d})),
+        LoadForwards(kernel, "value", Joined(batch, {j, n}))};
+    if (!(*statement_)["bias"].is_none()) {
+      operands.push_back(LoadForwards(kernel, "bias", Joined(batch, {m, j})));
     }
     Finish(kernel, result, Joined(batch, {m, n}),
            {.value = kernel.Attend(operands)});

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <limits>
 #include <numeric>
 
@@ -96,7 +97,7 @@ bool SortAxes(Kernel& kernel, int first, int end) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int axis) {
     const int64_t stride = widest.Stride(first + axis).value_or(1).Hint();
-    return stride != 0 ? stride : std::numeric_limits<int64_t>::max();
+    return stride != 0 ? std::abs(stride) : std::numeric_limits<int64_t>::max();
   });
   if (std::ranges::is_sorted(order)) return false;
   Shape extents;

@@ -27,7 +27,7 @@ struct Buffer {
   int alias = -1;
   int slot = -1;  // In the arena, once memory is planned.
 
-  Expr size() const { return type.layout.End(); }
+  Expr size() const { return type.layout.End() - type.layout.Begin(); }
 };
 
 struct View {

@@ -229,12 +229,14 @@ class CompiledProgram final : public Program {
     for (const InputBuffer& input : inputs_) {
       const TensorRef& tensor = arguments[input.position].tensor;
       if (std::ranges::find(tensor.shape, 0) != tensor.shape.end()) continue;
-      int64_t span = 1;
+      const int64_t item = ByteSize(tensor.dtype);
+      const auto first = reinterpret_cast<uintptr_t>(tensor.data);
+      Extent extent{first, first + item, &input};
       for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
-        span += (tensor.shape[axis] - 1) * tensor.strides[axis];
+        const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis];
+        (reach < 0 ? extent.begin : extent.end) += reach * item;
       }
-      const auto begin = reinterpret_cast<uintptr_t>(tensor.data);
-      extents.push_back({begin, begin + span * ByteSize(tensor.dtype), &input});
+      extents.push_back(extent);
     }
     std::ranges::sort(extents, {}, &Extent::begin);
     for (const auto* a = extents.begin(); a != extents.end(); ++a) {

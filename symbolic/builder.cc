@@ -127,7 +127,7 @@ absl::Status ResolveAxes(const InferContext& call, Statement& statement) {
     Argument& argument = statement.arguments[i];
     const Parameter::Kind kind = statement.op->parameters[i].kind;
     if (kind == Parameter::kAxis) axes.push_back(&argument);
-    if (kind != Parameter::kAxes) continue;
+    if (kind != Parameter::kAxes || argument.is_none()) continue;
     for (Argument& item : std::get<Argument::List>(argument.value)) {
       axes.push_back(&item);
     }
@@ -173,7 +173,8 @@ absl::Status MakeDense(InferContext& call, Layout& layout) {
 
 absl::Status SetStrides(InferContext& call, const Argument& strides,
                         std::vector<TensorType>& types) {
-  if (types.empty() || call.statement().op->kind == OpKind::kView ||
+  const OpKind kind = call.statement().op->kind;
+  if (types.empty() || kind == OpKind::kView || kind == OpKind::kReshape ||
       !IsListOf<Expr>(strides)) {
     return call.Error("cannot take ", kResultStrides, " ", ToString(strides));
   }
@@ -216,11 +217,7 @@ absl::StatusOr<Tensor> Builder::AddInput(std::string name, TensorType type,
   if (layout.strides.size() != layout.shape.size() || layout.offset != 0) {
     return call.Error("expected one stride per axis, and offset 0");
   }
-  SIROCCO_RETURN_IF_ERROR(call.RequireValidShape(layout.shape));
-  for (const Expr& stride : layout.strides) {
-    SIROCCO_RETURN_IF_ERROR(
-        call.RequireAtMost(0, stride, "a stride must not be negative"));
-  }
+  SIROCCO_RETURN_IF_ERROR(call.RequireValidLayout(layout));
   std::ranges::copy(call.requirements(),
                     std::back_inserter(graph_.requirements));
   const Tensor tensor = AddTensor(std::move(type), {}, stop_gradient);

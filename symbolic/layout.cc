@@ -49,7 +49,7 @@ Expr Layout::Begin() const {
   for (int axis = 0; axis < rank(); ++axis) {
     least += (shape[axis] - 1) * Min(strides[axis], 0);
   }
-  return least * Min(ElementCount(), 1);
+  return least == 0 ? 0 : least * Min(ElementCount(), 1);
 }
 
 Expr Layout::End() const {

@@ -1,6 +1,7 @@
 #include "symbolic/op_contexts.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace sirocco {
 
@@ -50,16 +51,34 @@ absl::Status InferContext::RequireValidShape(const Shape& shape) {
     return Error("a tensor may have at most ", kMaxRank, " axes, not ",
                  shape.size());
   }
-  // Leaves room to count bytes.
-  constexpr double kMaxElements = 0x1p59;
   double elements = 1;
   for (const Expr& size : shape) {
     SIROCCO_RETURN_IF_ERROR(
         RequireAtMost(0, size, "a size must not be negative"));
-    elements *= std::max<double>(size.constant().value_or(1), 1);
+    elements *= std::max(Magnitude(size), 1.0);
   }
-  if (elements > kMaxElements) {
+  if (elements > kMaxMagnitude) {
     return Error("shape ", ToString(shape), " has too many elements");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status InferContext::RequireValidLayout(const Layout& layout) {
+  if (layout.shape.size() != layout.strides.size()) {
+    return Error("got ", layout.shape.size(), " sizes and ",
+                 layout.strides.size(), " strides");
+  }
+  SIROCCO_RETURN_IF_ERROR(RequireValidShape(layout.shape));
+  double reach = Magnitude(layout.offset);
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    reach += Magnitude(layout.strides[axis]) *
+             std::max(Magnitude(layout.shape[axis]), 1.0);
+  }
+  if (reach > kMaxMagnitude) return Error("the addresses overflow");
+  for (const Expr& stride : layout.strides) {
+    if (stride.constant() || ProvablyAtMost(stride, 0)) continue;
+    SIROCCO_RETURN_IF_ERROR(
+        RequireAtMost(0, stride, "a stride must not change its sign"));
   }
   return absl::OkStatus();
 }
@@ -88,6 +107,12 @@ absl::Status InferContext::RequireSameDType(const TensorType& a,
   if (a.dtype == b.dtype) return absl::OkStatus();
   return Error("got ", a.ToString(), " and ", b.ToString(),
                "; expected one dtype");
+}
+
+double Magnitude(const Expr& expr) {
+  double sum = std::fabs(expr.offset());
+  for (const Term& term : expr.terms()) sum += std::fabs(term.coefficient);
+  return sum;
 }
 
 Shape BroadcastShapes(const Shape& a, const Shape& b) {

@@ -42,6 +42,9 @@ class InferContext {
       const Expr& a, const Expr& b, absl::string_view problem,
       absl::StatusCode code = absl::StatusCode::kInvalidArgument);
   absl::Status RequireValidShape(const Shape& shape);
+  // Also that no byte's address overflows, and that a symbolic stride which is
+  // not provably backwards is not negative.
+  absl::Status RequireValidLayout(const Layout& layout);
   absl::Status RequireBroadcastsTo(const Shape& from, const Shape& to);
   absl::Status RequireFloat(const TensorType& type) const;
   absl::Status RequireSameDType(const TensorType& a, const TensorType& b) const;
@@ -62,6 +65,12 @@ class InferContext {
   const Statement& statement_;
   std::vector<Requirement> requirements_;
 };
+
+// The sum of the absolute coefficients. Expr's arithmetic wraps, so this is how
+// to see overflow coming; what the symbols' values add, Expr::Evaluate checks.
+double Magnitude(const Expr& expr);
+// For a count or an address, in elements. It leaves room to count bytes.
+inline constexpr double kMaxMagnitude = 0x1p59;
 
 // The shape of two operands together, with no checks.
 Shape BroadcastShapes(const Shape& a, const Shape& b);

@@ -80,6 +80,8 @@ const OpDef* FindOp(absl::string_view name);
 
 // Whether the result shares the storage of the argument `x`.
 bool GivesView(const Graph& graph, const Statement& statement);
+// Where a reshape that copies puts each element of `x`.
+Layout SourceInCopy(const Graph& graph, const Statement& statement);
 // The value of a bool, integer or double argument.
 Scalar NumberOf(const Argument& number, absl::Span<const int64_t> symbols = {});
 // The dtype in which an elementwise statement takes its argument `position`.

@@ -141,8 +141,9 @@ Inferred InferWriteOf(InferContext& call, absl::string_view source,
       call.RequireBroadcastsTo(call.type(source).shape(), shape));
   const Expr has_elements = Min(x.layout.ElementCount(), 1);
   for (int axis = 0; axis < x.rank(); ++axis) {
+    const Expr& stride = x.layout.strides[axis];
     SIROCCO_RETURN_IF_ERROR(call.RequireAtMost(
-        Min(x.shape()[axis] - 1, has_elements), x.layout.strides[axis],
+        Min(x.shape()[axis] - 1, has_elements), Max(stride, -stride),
         "cannot write to a broadcast tensor, whose elements share memory"));
   }
   return std::vector<TensorType>();

@@ -133,6 +133,7 @@ class Generator {
     if (OneIn(8)) {
       for (Expr& stride : layout.strides) stride *= 2;
     }
+    if (rank > 0 && OneIn(6)) layout.strides[Below(rank)] *= -1;
     const int group = OneIn(3) ? static_cast<int>(dtype) : -1;
     const Tensor input =
         b_.AddInput(absl::StrCat("x", b_.graph().inputs.size()),
@@ -230,7 +231,7 @@ class Generator {
   Tensor RandomView(Tensor x) {
     const Layout layout = b_.type(x).layout;
     const int rank = layout.rank();
-    const int choice = Below(6);
+    const int choice = Below(10);
     if (rank == 0 || choice == 0) {
       return rank < 5 ? b_("unsqueeze", {x, Below(rank + 1)}) : x;
     }
@@ -245,6 +246,18 @@ class Generator {
     if (choice == 3 && ProvablyAtMost(1, shape[axis])) {
       return b_("select", {x, axis, Pick({0, -1})});
     }
+    if (choice == 4) return b_("flip", {x, Argument::List{axis}});
+    if (choice == 5) {
+      Argument::List indices(axis + 1, Argument::List());
+      for (Argument& index : indices) {
+        index = Argument::List{Pick<Argument>({{}, {}, -2, 9}),
+                               Pick<Argument>({{}, {}, 0, -7}),
+                               Pick({-1, -1, -2, -3})};
+      }
+      return b_("index", {x, indices});
+    }
+    if (choice == 6 && shape[axis] == 1)
+      return b_("squeeze", {x, Argument::List{axis}});
     if (shape[axis] == 1) {
       shape[axis] = Pick(sizes_);
       return Fits(shape) ? b_("expand", {x, Argument::ListOf(shape)}) : x;
@@ -257,13 +270,12 @@ class Generator {
       shape[axis - 1] *= shape[axis];
       shape.erase(shape.begin() + axis);
     }
-    if (!layout.Reshaped(shape)) {
-      const auto strides =
-          Argument::ListOf(Layout::RowMajor(layout.shape).strides);
-      x = Keep(b_("cast", {x, b_.type(x).dtype}, {{"result_strides", strides}}),
-               BoundOf(x));
-    }
-    return b_("view", {x, Argument::ListOf(shape)});
+    const char* order = Pick({"C", "C", "F", "A"});
+    const Tensor result =
+        OneIn(8) ? b_("ravel", {x, order})
+                 : b_("reshape", {x, Argument::ListOf(shape), order});
+    BoundOf(result) = BoundOf(x);
+    return result;
   }
   void AddView(Tensor x) { pool_.push_back(RandomView(x)); }
 

@@ -81,7 +81,8 @@ absl::Status MakeInputs(const Graph& graph, absl::Span<const int64_t> symbols,
         inputs
             .storages[input.overlap_group >= 0 ? input.overlap_group : -1 - i];
     // Each member of a group starts one element after the one before.
-    const int64_t start = options.input_offset + std::ssize(storage.members);
+    const int64_t start = options.input_offset + std::ssize(storage.members) -
+                          type.layout.Begin().Evaluate(symbols).value_or(0);
     const int64_t end = start + type.layout.End().Evaluate(symbols).value_or(0);
     storage.device = type.device;
     storage.members.emplace_back(i, type.dtype);
