@@ -53,6 +53,21 @@ TEST_F(ProgramTest, RefusesOverlapBeforeItWritesAnything) {
   EXPECT_THAT(memory, ElementsAre(4, 6, 3, 4));
 }
 
+TEST_F(ProgramTest, FindsOverlapBelowAReversedInputsFirstElement) {
+  const Tensor x = Input("x", "f32[2]");
+  b_("copy_", {x, b_.AddInput("y", {.layout = {{2}, {-1}}}).value()});
+  std::array<float, 4> memory = {1, 2, 3, 4};
+  const std::array<int64_t, 1> backwards = {-1};
+  const auto run = [&](int first) {
+    CallArgument y = Pair(&memory[first], DType::kF32);
+    y.tensor.strides = backwards;
+    return Run(Finish({}), {Pair(memory.data(), DType::kF32), y});
+  };
+  EXPECT_TRUE(absl::IsFailedPrecondition(run(2)));
+  EXPECT_EQ(run(3), absl::OkStatus());
+  EXPECT_THAT(memory, ElementsAre(4, 3, 3, 4));
+}
+
 TEST_F(ProgramTest, ABadIndexNamesItsLineAndLeavesInputsAlone) {
   const Tensor x = Input("x", "f32[2]");
   b_.SetOrigin(
