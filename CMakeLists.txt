@@ -52,14 +52,21 @@ if(c_api_sources)
   # Only the C ABI is exported, so a host's own LLVM or Abseil never meets ours.
   set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   add_library(sirocco SHARED)
-  target_link_libraries(sirocco PRIVATE sirocco_c_api PUBLIC sirocco_dlpack)
-  target_include_directories(sirocco INTERFACE runtime/include)
+  target_link_libraries(sirocco PRIVATE sirocco_c_api
+    PUBLIC $<BUILD_INTERFACE:sirocco_dlpack>)
+  target_include_directories(sirocco INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>)
   target_link_options(sirocco PRIVATE
     LINKER:--version-script=${exports} LINKER:--exclude-libs,ALL LINKER:-z,defs)
-  set_target_properties(sirocco PROPERTIES LINK_DEPENDS ${exports})
+  set_target_properties(sirocco PROPERTIES LINK_DEPENDS ${exports}
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
+  include(cmake/install.cmake)
   include(cmake/python_package.cmake)
 endif()
+
+add_executable(op_reference EXCLUDE_FROM_ALL tools/op_reference.cc)
+target_link_libraries(op_reference PRIVATE sirocco_symbolic)
 
 if(SIROCCO_BUILD_TESTS)
   add_subdirectory(tests)

@@ -25,7 +25,9 @@ set_target_properties(sirocco _native PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${package_root}/sirocco)
 set_target_properties(_native PROPERTIES
   INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
-install(TARGETS sirocco _native LIBRARY DESTINATION sirocco)
+# A wheel holds no links, and only the wheel asks for this component.
+install(TARGETS sirocco _native
+  LIBRARY DESTINATION sirocco COMPONENT python EXCLUDE_FROM_ALL NAMELINK_SKIP)
 
 file(GLOB_RECURSE python_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python
   python/sirocco/*.py python/sirocco/*.pyi python/sirocco/*.typed)
