@@ -6,6 +6,10 @@
 
 namespace sirocco {
 
+// Replaces each call by its body's statements, whose origins gain the layer
+// path, and each context by the casts and flags that it stands for.
+absl::StatusOr<bool> InlineCalls(Compilation& compilation);
+
 // Makes the plan: one step per primitive statement. Views become addresses, and
 // a write over all of a temporary becomes a new buffer.
 absl::StatusOr<bool> Lower(Compilation& compilation);

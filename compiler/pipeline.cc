@@ -24,6 +24,7 @@ PassManager DefaultPipeline() {
   return PassManager(
       "compile",
       {
+          {"inline_calls", InlineCalls},
           {"rewrite", ApplyRewrites},
           {"lower", Lower},
           remove_dead_stores,

@@ -264,8 +264,7 @@ sirocco_status* sirocco_builder_host_call(sirocco_builder* builder, int64_t id,
     }
     SIROCCO_ASSIGN_OR_RETURN(
         const std::vector<Tensor> tensors,
-        builder->builder.HostCall(id, name, std::move(values),
-                                  std::move(imported)));
+        builder->builder.HostCall(id, name, std::move(values), imported));
     for (size_t i = 0; i < result_count; ++i) results[i] = tensors[i].id;
     return absl::OkStatus();
   });

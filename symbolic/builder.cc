@@ -95,33 +95,8 @@ absl::Status BindArguments(const InferContext& call, Statement& statement,
   return absl::OkStatus();
 }
 
-absl::Status CheckOperands(const InferContext& call) {
-  const Graph& graph = call.graph();
-  const bool may_mix = call.statement().op->kind == OpKind::kHostCall;
-  std::optional<DeviceId> device;
-  absl::Status status;
-  call.statement().ForEachOperand([&](Tensor tensor) {
-    if (static_cast<size_t>(tensor.id) >= graph.tensors.size()) {
-      status.Update(
-          call.Error("%", tensor.id, " is not a tensor of this graph"));
-      return;
-    }
-    const DeviceId here = graph.type(tensor).device;
-    if (!may_mix && device.value_or(here) != here) {
-      status.Update(call.Error("got tensors on ", device->ToString(), " and ",
-                               here.ToString(), "; expected one device"));
-    }
-    device = here;
-  });
-  return status;
-}
-
 // Counts axes from the front; negatives count from the back.
 absl::Status ResolveAxes(const InferContext& call, Statement& statement) {
-  const TensorType* subject = nullptr;
-  statement.ForEachOperand([&](Tensor tensor) {
-    if (subject == nullptr) subject = &call.graph().type(tensor);
-  });
   std::vector<Argument*> axes;
   for (size_t i = 0; i < statement.arguments.size(); ++i) {
     Argument& argument = statement.arguments[i];
@@ -132,6 +107,11 @@ absl::Status ResolveAxes(const InferContext& call, Statement& statement) {
       axes.push_back(&item);
     }
   }
+  if (axes.empty()) return absl::OkStatus();
+  const TensorType* subject = nullptr;
+  statement.ForEachOperand([&](Tensor tensor) {
+    if (subject == nullptr) subject = &call.graph().type(tensor);
+  });
   uint64_t seen = 0;
   for (Argument* argument : axes) {
     const int rank = subject->rank();
@@ -186,12 +166,65 @@ absl::Status SetStrides(InferContext& call, const Argument& strides,
   return MakeDense(call, layout);
 }
 
+// Gives new storage the declared strides, or their order if its sizes are
+// written in other terms.
+absl::Status LayOutLike(InferContext& call, const Layout& declared,
+                        Layout& layout) {
+  if (declared.rank() != layout.rank() || declared == layout)
+    return absl::OkStatus();
+  if (declared.shape == layout.shape) {
+    layout.strides = declared.strides;
+    return MakeDense(call, layout);
+  }
+  std::vector<int> order =
+      declared.DenseOrder().value_or(declared.StrideOrder());
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    if (std::ranges::count(order, axis) == 0) order.push_back(axis);
+  }
+  layout = Layout::Dense(layout.shape, order);
+  return absl::OkStatus();
+}
+
+Inferred HostCallTypes(InferContext& call,
+                       absl::Span<const TensorType> declared) {
+  const Statement& statement = call.statement();
+  if (!statement.Get<Expr>("id").constant()) {
+    return call.Error("the id must be a constant");
+  }
+  for (const Argument& operand : statement.Get<Argument::List>("operands")) {
+    if (operand.As<Tensor>() == nullptr && operand.As<Expr>() == nullptr) {
+      return call.Error("an operand is ", ToString(operand),
+                        "; expected a tensor or an integer");
+    }
+  }
+  std::vector<TensorType> types(declared.begin(), declared.end());
+  for (TensorType& type : types) {
+    SIROCCO_RETURN_IF_ERROR(call.RequireValidShape(type.shape()));
+    SIROCCO_RETURN_IF_ERROR(MakeDense(call, type.layout));
+  }
+  return types;
+}
+
+Inferred ResultTypes(InferContext& call, const Effects& effects,
+                     absl::Span<const TensorType> declared) {
+  const OpKind kind = call.statement().op->kind;
+  if (kind == OpKind::kHostCall) return HostCallTypes(call, declared);
+  SIROCCO_ASSIGN_OR_RETURN(auto types, InferUnder(effects, call));
+  if (kind == OpKind::kView || kind == OpKind::kReshape) return types;
+  for (size_t i = 0; i < std::min(types.size(), declared.size()); ++i) {
+    SIROCCO_RETURN_IF_ERROR(
+        LayOutLike(call, declared[i].layout, types[i].layout));
+  }
+  return types;
+}
+
 }  // namespace
 
 Builder::Builder(std::string name) : Builder(Graph{.name = std::move(name)}) {}
 
-Builder::Builder(Graph graph)
-    : graph_(std::move(graph)), origin_(std::make_shared<Origin>()) {}
+Builder::Builder(Graph graph) : origin_(std::make_shared<Origin>()) {
+  Install(std::move(graph));
+}
 
 Expr Builder::AddSymbol(SymbolRange range) {
   range.hint = std::max(range.min, std::min(range.hint, range.max));
@@ -201,6 +234,7 @@ Expr Builder::AddSymbol(SymbolRange range) {
 
 Tensor Builder::AddTensor(TensorType type, Tensor root, bool stop_gradient) {
   const Tensor tensor{static_cast<int>(graph_.tensors.size())};
+  stop_gradient |= !IsFloat(type.dtype);
   graph_.tensors.push_back(
       {std::move(type), root.id < 0 ? tensor : root, stop_gradient});
   return tensor;
@@ -235,61 +269,158 @@ void Builder::SetOrigin(OriginRef origin) {
 
 void Builder::SetFastMath(bool fast_math) { fast_math_ = fast_math; }
 
-std::vector<Tensor> Builder::Append(
-    Statement statement, std::vector<TensorType> types,
-    absl::Span<const Requirement> requirements) {
-  const Tensor root = GivesView(graph_, statement)
-                          ? graph_.root(statement.Get<Tensor>("x"))
-                          : Tensor();
-  for (TensorType& type : types) {
-    statement.results.push_back(AddTensor(std::move(type), root, true));
-  }
-  std::ranges::copy(requirements, std::back_inserter(graph_.requirements));
-  return graph_.statements.emplace_back(std::move(statement)).results;
+void Builder::PushContext(Context context) {
+  auto stack = contexts_ ? *contexts_ : std::vector<Context>();
+  stack.push_back(std::move(context));
+  contexts_ = std::make_shared<const std::vector<Context>>(std::move(stack));
 }
 
-absl::StatusOr<std::vector<Tensor>> Builder::Call(
-    absl::string_view op, std::vector<Argument> arguments, Keywords keywords) {
-  Statement statement{
-      FindOp(op), std::move(arguments), {}, origin_, fast_math_};
-  if (statement.op == nullptr) {
-    return absl::InvalidArgumentError(
-        origin_->Locate(absl::StrCat(op, ": there is no such op")));
+void Builder::PopContext() {
+  contexts_ = contexts_ == nullptr || contexts_->size() <= 1
+                  ? nullptr
+                  : std::make_shared<const std::vector<Context>>(
+                        contexts_->begin(), contexts_->end() - 1);
+}
+
+bool Builder::StopsGradient(Tensor tensor) const {
+  const TensorInfo& info = graph_.tensors[tensor.id];
+  return info.stop_gradient && !given_gradient_.contains(info.root);
+}
+
+bool Builder::ReadsGradient(const Statement& statement) const {
+  bool reads = false;
+  statement.ForEachOperand(
+      [&](Tensor operand) { reads |= !StopsGradient(operand); });
+  return reads;
+}
+
+void Builder::NoteGradientWrite(const Statement& statement, size_t index) {
+  const OpKind kind = statement.op->kind;
+  if (kind != OpKind::kWrite && kind != OpKind::kScatter) return;
+  const auto effects = EffectsOf(graph_, statement);
+  if (!effects.ok() || effects->stop_gradient || !ReadsGradient(statement))
+    return;
+  const Tensor root = graph_.root(statement.Get<Tensor>("x"));
+  if (given_gradient_.insert(root).second)
+    gradient_writes_.emplace_back(root, index);
+}
+
+Statement Builder::NewStatement(Statement::Kind kind, const OpDef* op,
+                                std::vector<Argument> arguments) const {
+  return {op, std::move(arguments), {}, origin_, fast_math_, kind, contexts_};
+}
+
+Builder::Results Builder::Call(absl::string_view op,
+                               std::vector<Argument> arguments,
+                               Keywords keywords) {
+  return CallOp(Statement::kApi, op, std::move(arguments), std::move(keywords));
+}
+
+Builder::Results Builder::CallMethod(absl::string_view op,
+                                     std::vector<Argument> arguments,
+                                     Keywords keywords) {
+  return CallOp(Statement::kMethod, op, std::move(arguments),
+                std::move(keywords));
+}
+
+Builder::Results Builder::CallOp(Statement::Kind kind, absl::string_view op,
+                                 std::vector<Argument> arguments,
+                                 Keywords keywords) {
+  const OpDef* def = FindOp(op);
+  const char* problem = nullptr;
+  if (def == nullptr) {
+    problem = "there is no such op";
+  } else if (def->kind == OpKind::kHostCall) {
+    problem = "only Builder::HostCall knows the results' types";
+  } else if (kind == Statement::kMethod &&
+             (arguments.empty() || !arguments[0].As<Tensor>())) {
+    problem = "a method needs a tensor as its receiver";
+  } else {
+    return Record(NewStatement(kind, def, std::move(arguments)),
+                  std::move(keywords));
   }
+  return absl::InvalidArgumentError(
+      origin_->Locate(absl::StrCat(op, ": ", problem)));
+}
+
+Builder::Results Builder::HostCall(int64_t id, std::string name,
+                                   Argument::List operands,
+                                   const std::vector<TensorType>& results) {
+  Statement statement =
+      NewStatement(Statement::kApi, FindOp("host_call"),
+                   {id, std::move(operands), std::move(name)});
+  statement.fast_math = false;
+  return Record(std::move(statement), {}, results);
+}
+
+Builder::Results Builder::Record(Statement statement, Keywords keywords,
+                                 absl::Span<const TensorType> declared) {
   Argument strides;
   std::erase_if(keywords, [&](const auto& keyword) {
     if (keyword.first == kResultStrides) strides = keyword.second;
     return keyword.first == kResultStrides;
   });
+  statement.results.clear();
   InferContext call(graph_, statement);
-  SIROCCO_RETURN_IF_ERROR(BindArguments(call, statement, std::move(keywords)));
-  SIROCCO_RETURN_IF_ERROR(CheckOperands(call));
-  SIROCCO_RETURN_IF_ERROR(ResolveAxes(call, statement));
-  SIROCCO_ASSIGN_OR_RETURN(auto types, statement.op->infer(call));
-  if (!strides.is_none()) {
-    SIROCCO_RETURN_IF_ERROR(SetStrides(call, strides, types));
+  if (statement.callee == nullptr) {
+    SIROCCO_RETURN_IF_ERROR(
+        BindArguments(call, statement, std::move(keywords)));
   }
-  return Append(std::move(statement), std::move(types), call.requirements());
+  SIROCCO_RETURN_IF_ERROR(call.CheckOperands());
+  SIROCCO_RETURN_IF_ERROR(ResolveAxes(call, statement));
+  SIROCCO_ASSIGN_OR_RETURN(const Effects effects, EffectsOf(graph_, statement));
+  if (statement.callee != nullptr) {
+    return RecordCall(std::move(statement), effects.stop_gradient);
+  }
+  SIROCCO_ASSIGN_OR_RETURN(auto types, ResultTypes(call, effects, declared));
+  if (!strides.is_none())
+    SIROCCO_RETURN_IF_ERROR(SetStrides(call, strides, types));
+  const Tensor root = GivesView(graph_, statement)
+                          ? graph_.root(statement.Get<Tensor>("x"))
+                          : Tensor();
+  const bool stop_gradient = effects.stop_gradient || !ReadsGradient(statement);
+  for (TensorType& type : types) {
+    statement.results.push_back(
+        AddTensor(std::move(type), root, stop_gradient));
+  }
+  NoteGradientWrite(statement, graph_.statements.size());
+  std::ranges::copy(call.requirements(),
+                    std::back_inserter(graph_.requirements));
+  return graph_.statements.emplace_back(std::move(statement)).results;
 }
 
-absl::StatusOr<std::vector<Tensor>> Builder::HostCall(
-    int64_t id, std::string name, Argument::List operands,
-    std::vector<TensorType> results) {
-  Statement statement{
-      FindOp("host_call"), {id, operands, std::move(name)}, {}, origin_};
-  InferContext call(graph_, statement);
-  for (const Argument& operand : operands) {
-    if (operand.As<Tensor>() == nullptr && operand.As<Expr>() == nullptr) {
-      return call.Error("an operand is ", ToString(operand),
-                        "; expected a tensor or an integer");
-    }
+Builder::Checkpoint Builder::Mark() const {
+  return {graph_.symbols.size(),      graph_.tensors.size(),
+          graph_.inputs.size(),       graph_.statements.size(),
+          graph_.requirements.size(), called_};
+}
+
+void Builder::Rollback(const Checkpoint& mark) {
+  const auto truncate = [](auto& items, size_t count) {
+    items.resize(std::min(count, items.size()));
+  };
+  truncate(graph_.symbols, mark.symbols);
+  truncate(graph_.tensors, mark.tensors);
+  truncate(graph_.inputs, mark.inputs);
+  truncate(graph_.statements, mark.statements);
+  truncate(graph_.requirements, mark.requirements);
+  while (!gradient_writes_.empty() &&
+         gradient_writes_.back().second >= mark.statements) {
+    given_gradient_.erase(gradient_writes_.back().first);
+    gradient_writes_.pop_back();
   }
-  SIROCCO_RETURN_IF_ERROR(CheckOperands(call));
-  for (TensorType& type : results) {
-    SIROCCO_RETURN_IF_ERROR(call.RequireValidShape(type.shape()));
-    SIROCCO_RETURN_IF_ERROR(MakeDense(call, type.layout));
+  called_ = mark.called;
+  status_ = absl::OkStatus();
+}
+
+void Builder::Install(Graph graph) {
+  Rollback({});
+  graph_ = std::move(graph);
+  for (size_t i = 0; i < graph_.statements.size(); ++i) {
+    const Statement& statement = graph_.statements[i];
+    NoteGradientWrite(statement, i);
+    if (statement.callee != nullptr) called_ += statement.callee->size;
   }
-  return Append(std::move(statement), std::move(results), call.requirements());
 }
 
 Tensor Builder::operator()(absl::string_view op,

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -46,7 +47,7 @@ class Builder {
                      Keywords keywords = {});
   // The host knows what its op gives: `results` are dense, with offset 0.
   Results HostCall(int64_t id, std::string name, Argument::List operands,
-                   std::vector<TensorType> results);
+                   const std::vector<TensorType>& results);
 
   // These call a finished graph. The tensors and integers in `arguments`,
   // however they nest, fill its inputs in order. A keyword fills the input of
@@ -63,7 +64,8 @@ class Builder {
                     Keywords keywords = {});
 
   // Checks and appends a statement with its own origin, contexts and callee.
-  // `declared` gives the strides of its new storage, and a host call's types.
+  // `declared` gives the strides of its new storage, and a host call's types. A
+  // call's results here are those of CallResults (calls.h).
   Results Record(Statement statement, Keywords keywords = {},
                  absl::Span<const TensorType> declared = {});
 
@@ -131,8 +133,8 @@ class Builder {
   Results CallBody(Statement::Kind kind, Callee callee,
                    Argument::List arguments, Keywords keywords);
   Results RecordCall(Statement statement, bool stop_gradient);
-  std::vector<Tensor> Append(Statement statement, std::vector<TensorType> types,
-                             absl::Span<const Requirement> requirements);
+  void Install(Graph graph);
+  void NoteGradientWrite(const Statement& statement, size_t index);
   bool ReadsGradient(const Statement& statement) const;
   Tensor AddTensor(TensorType type, Tensor root, bool stop_gradient);
 
@@ -141,8 +143,10 @@ class Builder {
   bool fast_math_ = false;
   ContextStack contexts_;
   absl::Status status_;
-  // The roots that a write gave a gradient, each with that statement's index.
-  std::map<Tensor, size_t> given_gradient_;
+  // The roots that a write gave a gradient, and the same in order, each with
+  // the index of that statement.
+  std::set<Tensor> given_gradient_;
+  std::vector<std::pair<Tensor, size_t>> gradient_writes_;
   int64_t called_ = 0;  // The statements that the graph's calls reach.
   std::map<std::string, GraphRef, std::less<>> registered_;
   int64_t resets_ = 0;

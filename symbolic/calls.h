@@ -21,6 +21,10 @@ struct Binding {
 
   Expr Translate(const Expr& expr) const;
   TensorType Translate(TensorType type) const;
+  // Fails once Translate has met an expression too large to work with.
+  absl::Status status() const;
+
+  mutable bool is_too_large = false;
 };
 
 // Matches a call's arguments to the inputs of its body.
@@ -30,10 +34,16 @@ absl::StatusOr<Binding> BindCall(InferContext& call);
 // the new storage that they only view.
 std::vector<Tensor> CallResults(const Graph& body);
 
-// The types and roots of a call's results, given their ids.
-std::vector<TensorInfo> InferCallResults(const Graph& caller, const Graph& body,
-                                         const Binding& binding,
-                                         absl::Span<const Tensor> results);
+// The types and roots of a call's results, whose ids the statement has.
+absl::StatusOr<std::vector<TensorInfo>> InferCallResults(InferContext& call);
+
+// The origin of something in a call's body, as the caller sees it: with the
+// layer path and the source stack joined.
+OriginRef OriginInside(const Statement& call, const Origin& inner);
+
+// Puts `first` before the graph's requirements, and drops those that repeat
+// one.
+void MergeRequirements(std::vector<Requirement> first, Graph& graph);
 
 // Records the statements of one graph into another, on other operands.
 class Replayer {

@@ -18,7 +18,7 @@ struct Effects {
   bool stop_gradient = false;
   bool fast_math = false;
   // The float tensors that it reads are first cast to this. Views, casts,
-  // transfers, calls and host calls ignore it.
+  // transfers, calls and host calls ignore it, and a write takes its target's.
   std::optional<DType> float_dtype;
 };
 
@@ -53,18 +53,14 @@ class ContextRegistry {
   std::vector<std::shared_ptr<const ContextType>> types_;
 };
 
+// `float_dtype` is set only if some operand must be cast.
 absl::StatusOr<Effects> EffectsOf(const Graph& graph,
                                   const Statement& statement);
 
-// Whether `effects` casts this operand of the statement.
-bool CastsOperand(const Effects& effects, const Graph& graph,
-                  const Statement& statement, size_t position, Tensor operand);
-
-// A statement as its op sees it: alone in a graph of its operands, which have
-// the dtypes that the effects give them, and of its results.
+// A statement as its op sees it: alone in a graph of its operands, whose floats
+// have one dtype, and of its results.
 struct CastStatement {
-  CastStatement(const Graph& source, Statement original,
-                const Effects& effects);
+  CastStatement(const Graph& source, Statement original, DType float_dtype);
 
   Graph graph;
   Statement statement;

@@ -24,4 +24,8 @@ Expr Simplified(Atom::Kind kind, const Expr& lhs, const Expr& rhs);
 // Undoes the splitting of an index: n * (x // n) + x % n becomes x.
 Expr RejoinDigits(Expr expr);
 
+// Whether the product of `factors` is small enough to work with. Arithmetic on
+// larger ones can take exponential time.
+bool IsTractable(absl::Span<const Expr> factors);
+
 }  // namespace sirocco

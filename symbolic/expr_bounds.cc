@@ -166,6 +166,17 @@ bool IsNonNegative(const Expr& expr, int depth) {
   return PolynomialIsNonNegative(expr);
 }
 
+// Counts down by the atoms of `expr`, nested ones included, until it is spent.
+void Spend(const Expr& expr, int& budget) {
+  for (const Term& term : expr.terms()) {
+    for (const AtomRef& factor : term.factors) {
+      if (--budget < 0) return;
+      Spend(factor->lhs, budget);
+      Spend(factor->rhs, budget);
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<Expr> LowerBound(const Expr& expr) { return Bound(expr, false); }
@@ -178,6 +189,18 @@ bool ProvablyNonNegative(const Expr& expr) {
   if (Range(expr).low >= 0) return true;
   const std::optional<Expr> least = LowerBound(expr);
   return least && IsNonNegative(*least, kMaxDepth);
+}
+
+bool IsTractable(absl::Span<const Expr> factors) {
+  constexpr double kMaxTerms = 4096;
+  int atoms_left = 1024;
+  double terms = 1;
+  for (const Expr& factor : factors) {
+    Spend(factor, atoms_left);
+    terms *=
+        std::max<double>(factor.terms().size() + (factor.offset() != 0), 1);
+  }
+  return atoms_left >= 0 && terms <= kMaxTerms;
 }
 
 }  // namespace sirocco

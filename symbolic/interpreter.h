@@ -35,6 +35,10 @@ struct Array {
   }
 };
 
+// Gives `array` the layout of `type`, and zeroed storage if `is_root`.
+absl::Status LayOut(const TensorType& type, absl::Span<const int64_t> symbols,
+                    bool is_root, Array& array);
+
 // Visits the indices in row-major order.
 void ForEachIndex(absl::Span<const int64_t> shape,
                   absl::FunctionRef<void(absl::Span<const int64_t>)> visit);
@@ -45,7 +49,7 @@ using ReferenceHostCall =
                                absl::Span<const Array> results)>;
 
 // Every argument's memory must be readable by the CPU. Writes to inputs happen
-// in place.
+// in place. Calls run their bodies, and each statement runs under its contexts.
 absl::StatusOr<std::vector<Array>> Interpret(
     const Graph& graph, absl::Span<const CallArgument> arguments,
     const ReferenceHostCall& host_call = nullptr);

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "symbolic/expr_algebra.h"
 
 namespace sirocco {
 namespace {
@@ -52,17 +53,6 @@ std::pair<Token::Kind, size_t> Measure(absl::string_view text) {
     if (text[0] == pair[0] && at(1) == pair[1]) return {Token::kPunctuation, 2};
   }
   return {Token::kPunctuation, 1};
-}
-
-// Counts down by the atoms of `expr`, nested ones included, until it is spent.
-void Spend(const Expr& expr, int& budget) {
-  for (const Term& term : expr.terms()) {
-    for (const AtomRef& factor : term.factors) {
-      if (--budget < 0) return;
-      Spend(factor->lhs, budget);
-      Spend(factor->rhs, budget);
-    }
-  }
 }
 
 class ExprParser {
@@ -328,18 +318,6 @@ TensorType ParseTensorType(Lexer& lexer, VariableLookup variables) {
   }
   if (lexer.Sees("cpu") || lexer.Sees("cuda")) type.device = ParseDevice(lexer);
   return type;
-}
-
-bool IsTractable(absl::Span<const Expr> factors) {
-  constexpr double kMaxTerms = 4096;
-  int atoms_left = 1024;
-  double terms = 1;
-  for (const Expr& factor : factors) {
-    Spend(factor, atoms_left);
-    terms *=
-        std::max<double>(factor.terms().size() + (factor.offset() != 0), 1);
-  }
-  return atoms_left >= 0 && terms <= kMaxTerms;
 }
 
 }  // namespace sirocco

@@ -92,8 +92,4 @@ DType ParseDType(Lexer& lexer);
 DeviceId ParseDevice(Lexer& lexer);
 TensorType ParseTensorType(Lexer& lexer, VariableLookup variables);
 
-// Whether the product of `factors` is small enough to work with. Arithmetic on
-// larger ones can take exponential time.
-bool IsTractable(absl::Span<const Expr> factors);
-
 }  // namespace sirocco

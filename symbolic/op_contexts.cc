@@ -3,7 +3,24 @@
 #include <algorithm>
 #include <cmath>
 
+#include "symbolic/expr_algebra.h"
+
 namespace sirocco {
+namespace {
+
+// What an error opens with: "add" or "layer 'encoder'".
+std::string Subject(const Statement& statement) {
+  if (statement.callee == nullptr) return std::string(statement.op->name);
+  return absl::StrCat(
+      statement.kind == Statement::kLayer ? "layer '" : "call '",
+      statement.callee->name, "'");
+}
+
+bool Holds(Requirement::Relation relation, const Expr& a, const Expr& b) {
+  return a == b || (relation == Requirement::kAtMost && ProvablyAtMost(a, b));
+}
+
+}  // namespace
 
 const TensorType* InferContext::TypeIfTensor(const Argument& argument) const {
   const auto* tensor = argument.As<Tensor>();
@@ -12,26 +29,49 @@ const TensorType* InferContext::TypeIfTensor(const Argument& argument) const {
 
 absl::Status InferContext::MakeError(absl::string_view problem) const {
   return absl::InvalidArgumentError(statement_.origin->Locate(
-      absl::StrCat(statement_.op->name, ": ", problem)));
+      absl::StrCat(Subject(statement_), ": ", problem)));
 }
 
 absl::Status InferContext::Require(Requirement::Relation relation,
                                    const Expr& a, const Expr& b,
                                    absl::string_view problem,
                                    absl::StatusCode code) {
-  const bool is_equality = relation == Requirement::kEqual;
-  if (a == b || (!is_equality && ProvablyAtMost(a, b))) return absl::OkStatus();
-  Requirement requirement{relation,
-                          a,
-                          b,
-                          absl::StrCat(statement_.op->name, ": ", problem),
-                          statement_.origin,
-                          code};
+  if (Holds(relation, a, b)) return absl::OkStatus();
+  return Require({relation, a, b,
+                  absl::StrCat(Subject(statement_), ": ", problem),
+                  statement_.origin, code});
+}
+
+absl::Status InferContext::Require(Requirement requirement) {
+  const Expr& a = requirement.lhs;
+  const Expr& b = requirement.rhs;
+  if (Holds(requirement.relation, a, b)) return absl::OkStatus();
+  const bool is_equality = requirement.relation == Requirement::kEqual;
   if (ProvablyLess(b, a) || (is_equality && ProvablyLess(a, b))) {
     return requirement.Failure(a, b);
   }
   requirements_.push_back(std::move(requirement));
   return absl::OkStatus();
+}
+
+absl::Status InferContext::CheckOperands() const {
+  const bool may_mix =
+      statement_.op->kind == OpKind::kHostCall || statement_.callee != nullptr;
+  std::optional<DeviceId> device;
+  absl::Status status;
+  statement_.ForEachOperand([&](Tensor tensor) {
+    if (static_cast<size_t>(tensor.id) >= graph_.tensors.size()) {
+      status.Update(Error("%", tensor.id, " is not a tensor of this graph"));
+      return;
+    }
+    const DeviceId here = graph_.type(tensor).device;
+    if (!may_mix && device.value_or(here) != here) {
+      status.Update(Error("got tensors on ", device->ToString(), " and ",
+                          here.ToString(), "; expected one device"));
+    }
+    device = here;
+  });
+  return status;
 }
 
 absl::Status InferContext::RequireEqual(const Expr& a, const Expr& b,
@@ -51,6 +91,7 @@ absl::Status InferContext::RequireValidShape(const Shape& shape) {
     return Error("a tensor may have at most ", kMaxRank, " axes, not ",
                  shape.size());
   }
+  if (!IsTractable(shape)) return Error("a size's expression is too large");
   double elements = 1;
   for (const Expr& size : shape) {
     SIROCCO_RETURN_IF_ERROR(
@@ -69,6 +110,12 @@ absl::Status InferContext::RequireValidLayout(const Layout& layout) {
                  layout.strides.size(), " strides");
   }
   SIROCCO_RETURN_IF_ERROR(RequireValidShape(layout.shape));
+  // A chain of views can double its expressions at every step.
+  const auto is_small = [](const Expr& expr) { return IsTractable({expr}); };
+  if (!is_small(layout.offset) ||
+      !std::ranges::all_of(layout.strides, is_small)) {
+    return Error("a stride's or an offset's expression is too large");
+  }
   double reach = Magnitude(layout.offset);
   for (int axis = 0; axis < layout.rank(); ++axis) {
     reach += Magnitude(layout.strides[axis]) *
@@ -85,7 +132,7 @@ absl::Status InferContext::RequireValidLayout(const Layout& layout) {
 
 absl::Status InferContext::RequireBroadcastsTo(const Shape& from,
                                                const Shape& to) {
-  if (from == to) return absl::OkStatus();
+  if (PlainlyBroadcasts(from, to)) return absl::OkStatus();
   const std::string problem = absl::StrCat("shape ", ToString(from),
                                            " must broadcast to ", ToString(to));
   if (from.size() > to.size()) return Error(problem);
@@ -113,6 +160,13 @@ double Magnitude(const Expr& expr) {
   double sum = std::fabs(expr.offset());
   for (const Term& term : expr.terms()) sum += std::fabs(term.coefficient);
   return sum;
+}
+
+bool PlainlyBroadcasts(const Shape& from, const Shape& to) {
+  return from.size() <= to.size() &&
+         std::equal(
+             from.rbegin(), from.rend(), to.rbegin(),
+             [](const Expr& a, const Expr& b) { return a == b || a == 1; });
 }
 
 Shape BroadcastShapes(const Shape& a, const Shape& b) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "symbolic/contexts.h"
 #include "symbolic/graph.h"
 #include "symbolic/interpreter.h"
 #include "symbolic/ops.h"
@@ -34,6 +35,9 @@ class InferContext {
     return MakeError(absl::StrCat(pieces...));
   }
 
+  // Each operand is a tensor of the graph, and an op's are on one device.
+  absl::Status CheckOperands() const;
+
   // Each fails if the ranges rule the fact out, and leaves it to be checked by
   // the call if they do not prove it.
   absl::Status RequireEqual(const Expr& a, const Expr& b,
@@ -41,6 +45,7 @@ class InferContext {
   absl::Status RequireAtMost(
       const Expr& a, const Expr& b, absl::string_view problem,
       absl::StatusCode code = absl::StatusCode::kInvalidArgument);
+  absl::Status Require(Requirement requirement);
   absl::Status RequireValidShape(const Shape& shape);
   // Also that no byte's address overflows, and that a symbolic stride which is
   // not provably backwards is not negative.
@@ -72,6 +77,11 @@ double Magnitude(const Expr& expr);
 // For a count or an address, in elements. It leaves room to count bytes.
 inline constexpr double kMaxMagnitude = 0x1p59;
 
+// The op's `infer`, on operands as `effects` casts them.
+Inferred InferUnder(const Effects& effects, InferContext& call);
+
+// Whether each size is 1 or the same expression.
+bool PlainlyBroadcasts(const Shape& from, const Shape& to);
 // The shape of two operands together, with no checks.
 Shape BroadcastShapes(const Shape& a, const Shape& b);
 

@@ -35,8 +35,34 @@ std::optional<DType> MainType(const Graph& graph, const Statement& statement) {
   return std::nullopt;
 }
 
+// The first tensor operand, if it is static and row-major and the rest
+// broadcast to it. Most statements are so, and recording them must be quick.
+const TensorType* PlainOperand(const InferContext& call) {
+  const TensorType* first = nullptr;
+  for (const Argument& argument : call.statement().arguments) {
+    const TensorType* operand = call.TypeIfTensor(argument);
+    if (first == nullptr) {
+      first = operand;
+    } else if (operand &&
+               !PlainlyBroadcasts(operand->shape(), first->shape())) {
+      return nullptr;
+    }
+  }
+  int64_t stride = 1;
+  for (int axis = first->rank() - 1; axis >= 0; --axis) {
+    const int64_t size = first->shape()[axis].constant().value_or(0);
+    if (size == 0 || first->layout.strides[axis] != stride) return nullptr;
+    stride *= size;
+  }
+  return first;
+}
+
 // The operands' common shape, laid out like the first that spans all of it.
 absl::StatusOr<TensorType> BroadcastType(InferContext& call, DType dtype) {
+  if (const TensorType* plain = PlainOperand(call)) {
+    return TensorType{
+        dtype, plain->device, {plain->shape(), plain->layout.strides}};
+  }
   Shape shape;
   std::vector<const Layout*> layouts;
   for (const Argument& argument : call.statement().arguments) {
@@ -55,6 +81,13 @@ absl::StatusOr<TensorType> BroadcastType(InferContext& call, DType dtype) {
     break;
   }
   return type;
+}
+
+Inferred InferMap(InferContext& call, DType dtype, int results = 1) {
+  SIROCCO_ASSIGN_OR_RETURN(TensorType type, BroadcastType(call, dtype));
+  std::vector<TensorType> types(results - 1, type);
+  types.push_back(std::move(type));
+  return types;
 }
 
 Inferred InferScalarOp(InferContext& call) {
@@ -78,9 +111,7 @@ Inferred InferScalarOp(InferContext& call) {
     return call.Error("operand ", i, " is ", operand->ToString(), "; expected ",
                       Name(fixed.value_or(*main)));
   }
-  SIROCCO_ASSIGN_OR_RETURN(TensorType type,
-                           BroadcastType(call, def.ResultType(*main)));
-  return {{type}};
+  return InferMap(call, def.ResultType(*main));
 }
 
 absl::Status EvaluateScalarOp(EvaluateContext& call) {
@@ -105,10 +136,7 @@ absl::Status EvaluateScalarOp(EvaluateContext& call) {
 }
 
 Inferred InferCast(InferContext& call) {
-  SIROCCO_ASSIGN_OR_RETURN(
-      TensorType type,
-      BroadcastType(call, call.statement().Get<DType>("dtype")));
-  return {{type}};
+  return InferMap(call, call.statement().Get<DType>("dtype"));
 }
 
 absl::Status EvaluateCast(EvaluateContext& call) {
@@ -127,14 +155,11 @@ Inferred InferFloatMap(InferContext& call) {
     SIROCCO_RETURN_IF_ERROR(
         call.RequireSameDType(first, *call.TypeIfTensor(argument)));
   }
-  SIROCCO_ASSIGN_OR_RETURN(TensorType type, BroadcastType(call, first.dtype));
-  return std::vector<TensorType>(kResults, type);
+  return InferMap(call, first.dtype, kResults);
 }
 
 Inferred InferRelu(InferContext& call) {
-  SIROCCO_ASSIGN_OR_RETURN(TensorType type,
-                           BroadcastType(call, call.type("x").dtype));
-  return {{type}};
+  return InferMap(call, call.type("x").dtype);
 }
 
 absl::Status EvaluateRelu(EvaluateContext& call) {

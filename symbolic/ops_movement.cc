@@ -193,8 +193,10 @@ Inferred InferTransfer(InferContext& call) {
   return {{call.NewType(x.dtype, x.shape())}};
 }
 
-Inferred InferHostCall(InferContext& call) {
-  return call.Error("only Builder::HostCall knows the results' types");
+// For the ops whose results the builder is told, or takes from a callee.
+Inferred InferNothing(InferContext& call) {
+  return call.Error(
+      "only the builder's own call for it knows the results' types");
 }
 
 absl::Status EvaluateHostCall(EvaluateContext& call) {
@@ -288,8 +290,13 @@ std::vector<OpDef> MovementOps() {
        "unused.",
        OpKind::kHostCall,
        {{"id", kInteger}, {"operands", kList}, {"name", kText}},
-       InferHostCall,
+       InferNothing,
        EvaluateHostCall},
+      {"call",
+       "Runs the body of a layer, a named graph or a function. See ir.md.",
+       OpKind::kCall,
+       {{"arguments", kList}, {"keywords", kList}},
+       InferNothing},
   };
 }
 

@@ -127,7 +127,9 @@ TEST_F(BuilderTest, VerifyRejectsAGraphThatWasTamperedWith) {
 TEST(OpTableTest, NamesAreUniqueAndEveryOpIsDefined) {
   for (const OpDef& op : OpTable()) {
     EXPECT_EQ(FindOp(op.name), &op) << op.name;
-    EXPECT_EQ(op.reference == nullptr, op.kind == OpKind::kView) << op.name;
+    EXPECT_EQ(op.reference == nullptr,
+              op.kind == OpKind::kView || op.kind == OpKind::kCall)
+        << op.name;
   }
 }
 
