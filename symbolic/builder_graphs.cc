@@ -29,25 +29,47 @@ bool Carries(const Graph& body, absl::Span<const Context> contexts) {
          });
 }
 
-// `body`, with each statement under `contexts`, which may change its dtypes.
+// Records bodies again, each once, with `outer` before every statement's own
+// contexts. That may change their dtypes.
+class ContextAdder {
+ public:
+  explicit ContextAdder(absl::Span<const Context> outer) : outer_(outer) {}
+
+  absl::StatusOr<GraphRef> Apply(const Graph& body) {
+    if (const auto done = done_.find(&body); done != done_.end())
+      return done->second;
+    Builder builder(body.name);
+    Replayer replayer(body, builder);
+    for (const Statement& original : body.statements) {
+      Statement statement = replayer.Translate(original);
+      auto stack =
+          std::make_shared<std::vector<Context>>(outer_.begin(), outer_.end());
+      std::ranges::copy(AsSpan(original.contexts), std::back_inserter(*stack));
+      statement.contexts = std::move(stack);
+      if (original.callee != nullptr) {
+        auto callee = std::make_shared<Callee>(*original.callee);
+        SIROCCO_ASSIGN_OR_RETURN(callee->body, Apply(*callee->body));
+        statement.callee = std::move(callee);
+      }
+      SIROCCO_RETURN_IF_ERROR(replayer.Record(std::move(statement)));
+    }
+    MergeRequirements(body.requirements, builder.graph());
+    builder.graph().outputs = replayer.Lookup(body.outputs);
+    return done_[&body] =
+               std::make_shared<const Graph>(std::move(builder.graph()));
+  }
+
+ private:
+  absl::Span<const Context> outer_;
+  absl::flat_hash_map<const Graph*, GraphRef> done_;
+};
+
 absl::StatusOr<GraphRef> UnderContexts(GraphRef body,
                                        absl::Span<const Context> contexts) {
   size_t missing = 0;
   while (!Carries(*body, contexts.subspan(missing))) ++missing;
   if (missing == 0) return body;
-  Builder builder(body->name);
-  Replayer replayer(*body, builder);
-  for (const Statement& original : body->statements) {
-    Statement statement = replayer.Translate(original);
-    auto stack = std::make_shared<std::vector<Context>>(
-        contexts.begin(), contexts.begin() + missing);
-    std::ranges::copy(AsSpan(original.contexts), std::back_inserter(*stack));
-    statement.contexts = std::move(stack);
-    SIROCCO_RETURN_IF_ERROR(replayer.Record(std::move(statement)));
-  }
-  MergeRequirements(body->requirements, builder.graph());
-  builder.graph().outputs = replayer.Lookup(body->outputs);
-  return std::make_shared<const Graph>(std::move(builder.graph()));
+  return ContextAdder(contexts.first(missing)).Apply(*body);
 }
 
 // Sets the callee's depth and size, and holds them to the limits.

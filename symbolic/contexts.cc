@@ -10,6 +10,8 @@
 namespace sirocco {
 namespace {
 
+constexpr size_t kMaxContexts = 256;
+
 // Ops whose results need f32's range or precision.
 constexpr std::array<absl::string_view, 17> kSinglePrecisionOps = {
     "cumprod",  "cumsum", "exp",     "expm1",       "layer_norm", "log",
@@ -116,6 +118,9 @@ absl::StatusOr<Effects> EffectsOf(const Graph& graph,
   Effects effects;
   if (statement.contexts == nullptr) return effects;
   const InferContext call(graph, statement);
+  if (statement.contexts->size() > kMaxContexts) {
+    return call.Error("contexts may nest at most ", kMaxContexts, " deep");
+  }
   for (const auto& [type, value] : *statement.contexts) {
     const absl::Status status = type->handler(value, graph, statement, effects);
     if (!status.ok()) {

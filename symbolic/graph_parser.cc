@@ -261,7 +261,6 @@ class GraphParser {
 
   ContextStack ParseContexts() {
     if (!lexer_.Accept("with")) return nullptr;
-    constexpr size_t kMaxContexts = 256;
     auto stack = std::make_shared<std::vector<Context>>();
     do {
       const Token type = lexer_.Expect(Token::kWord, "a context");
@@ -272,7 +271,6 @@ class GraphParser {
       }
       stack->push_back(
           ValueAt(type, contexts_.Make(type.text, std::move(value))));
-      if (stack->size() > kMaxContexts) lexer_.Fail(type, "too many contexts");
     } while (lexer_.Accept(","));
     return stack;
   }

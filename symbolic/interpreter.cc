@@ -107,14 +107,17 @@ absl::Status LayOut(const TensorType& type, absl::Span<const int64_t> symbols,
   array.dtype = type.dtype;
   SIROCCO_ASSIGN_OR_RETURN(array.shape, EvaluateAll(layout.shape, symbols));
   SIROCCO_ASSIGN_OR_RETURN(array.strides, EvaluateAll(layout.strides, symbols));
-  SIROCCO_ASSIGN_OR_RETURN(const auto ends,
-                           EvaluateAll({layout.offset, layout.End()}, symbols));
-  array.offset = ends[0];
-  if (is_root) {
-    array.storage = std::make_shared<std::vector<std::byte>>(
-        ends[1] * ByteSize(type.dtype));
-    array.base = array.storage->data();
-  }
+  SIROCCO_ASSIGN_OR_RETURN(const auto offset,
+                           EvaluateAll({layout.offset}, symbols));
+  array.offset = offset[0];
+  if (!is_root) return absl::OkStatus();
+  // With negative strides, storage starts before the first element.
+  const auto [begin, end] = layout.ByteExtent(ByteSize(type.dtype));
+  const Expr before = Max(-begin, 0);
+  SIROCCO_ASSIGN_OR_RETURN(const auto bytes,
+                           EvaluateAll({before, before + end}, symbols));
+  array.storage = std::make_shared<std::vector<std::byte>>(bytes[1]);
+  array.base = array.storage->data() + bytes[0];
   return absl::OkStatus();
 }
 
