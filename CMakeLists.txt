@@ -38,7 +38,7 @@ set_source_files_properties(runtime/cuda/cudnn_graph.cc
 sirocco_add_library(sirocco_symbolic SOURCES ${symbolic_sources}
   LINK sirocco_common)
 sirocco_add_library(sirocco_compiler SOURCES ${compiler_sources}
-  LINK sirocco_symbolic)
+  LINK sirocco_symbolic nlohmann_json::nlohmann_json)
 sirocco_add_library(sirocco_kernels SOURCES ${kernels_sources}
   LINK sirocco_compiler sirocco_llvm)
 sirocco_add_library(sirocco_runtime SOURCES ${runtime_sources}
@@ -60,6 +60,11 @@ if(c_api_sources)
     LINKER:--version-script=${exports} LINKER:--exclude-libs,ALL LINKER:-z,defs)
   set_target_properties(sirocco PROPERTIES LINK_DEPENDS ${exports}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+  add_executable(sirocco_cli tools/cli/main.cc)
+  target_link_libraries(sirocco_cli PRIVATE sirocco CLI11::CLI11)
+  target_compile_options(sirocco_cli PRIVATE -Wall -Wextra -O0) # Builds sooner.
+  set_target_properties(sirocco_cli PROPERTIES OUTPUT_NAME sirocco)
 
   include(cmake/install.cmake)
   include(cmake/python_package.cmake)

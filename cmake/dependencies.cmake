@@ -39,6 +39,16 @@ target_link_libraries(sirocco_abseil INTERFACE
   absl::hash absl::inlined_vector absl::span absl::status absl::statusor
   absl::str_format absl::strings absl::synchronization)
 
+# Header-only: JSON for traces, and the command's flags.
+find_package(nlohmann_json CONFIG)
+if(NOT nlohmann_json_FOUND)
+  sirocco_missing(nlohmann-json3-dev)
+endif()
+find_package(CLI11 CONFIG)
+if(NOT CLI11_FOUND)
+  sirocco_missing(libcli11-dev)
+endif()
+
 # LLVM, static.
 find_program(SIROCCO_LLVM_CONFIG llvm-config-22)
 if(NOT SIROCCO_LLVM_CONFIG)

@@ -9,6 +9,9 @@ set(third_party_dir ${CMAKE_INSTALL_INCLUDEDIR}/sirocco/third_party)
 
 install(TARGETS sirocco EXPORT Sirocco
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} ${third_party_dir})
+set_target_properties(sirocco_cli PROPERTIES
+  INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+install(TARGETS sirocco_cli)
 install(DIRECTORY runtime/include/sirocco TYPE INCLUDE)
 install(FILES $<TARGET_PROPERTY:sirocco_dlpack,INTERFACE_INCLUDE_DIRECTORIES>/dlpack/dlpack.h
   DESTINATION ${third_party_dir}/dlpack)

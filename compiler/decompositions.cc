@@ -243,7 +243,13 @@ std::vector<RewriteRule> DecompositionRules() {
   };
   std::vector<RewriteRule> rules;
   for (const auto& [op, decompose] : decompositions) {
-    rules.push_back({"decompose_" + op, op, decompose});
+    rules.push_back({.name = "decompose_" + op,
+                     .op = op,
+                     .match = [](const RewriteSite&) { return true; },
+                     .apply = [expand = decompose](
+                                  Builder& b, const Statement& call,
+                                  const std::any&) { return expand(b, call); },
+                     .holds_for_all_sizes = true});
   }
   return rules;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "symbolic/expr_algebra.h"
 
 namespace sirocco {
 namespace {
@@ -33,7 +34,7 @@ bool IsReversedContraction(const Kernel& kernel) {
 
 }  // namespace
 
-Footprint::Footprint(const Plan& plan, const Step& step)
+StepFootprint::StepFootprint(const Plan& plan, const Step& step)
     : reads(Aliases(plan, step.Reads())),
       writes(Aliases(plan, step.Writes())),
       may_fail(step.kind == Step::kHostCall ||
@@ -42,11 +43,11 @@ Footprint::Footprint(const Plan& plan, const Step& step)
         return plan.buffers[buffer].home == Buffer::kInput;
       })) {}
 
-bool Footprint::ReadsFrom(const Footprint& other) const {
+bool StepFootprint::ReadsFrom(const StepFootprint& other) const {
   return Intersect(other.writes, reads);
 }
 
-bool Footprint::MustStayInOrderWith(const Footprint& other) const {
+bool StepFootprint::MustStayInOrderWith(const StepFootprint& other) const {
   return ReadsFrom(other) || other.ReadsFrom(*this) ||
          Intersect(writes, other.writes) || (may_fail && other.writes_input) ||
          (writes_input && other.may_fail);
@@ -106,6 +107,8 @@ bool IsViable(const Plan& plan, const Kernel& kernel) {
   absl::flat_hash_set<int> buffers;
   for (const Node& node : kernel.nodes) {
     if (node.kind == Node::kLoad) buffers.insert(node.buffer);
+    // Each reshaping copy in a chain can double an address.
+    if (!IsTractable({node.expr})) return false;
   }
   for (const Store& store : kernel.stores) buffers.insert(store.buffer);
   return buffers.size() <= kMaxBuffers && FindFlaw(plan, kernel).empty();

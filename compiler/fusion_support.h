@@ -10,7 +10,7 @@
 namespace sirocco {
 
 // What a step touches, which decides what it may be moved past.
-struct Footprint {
+struct StepFootprint {
   std::vector<int> reads;  // Aliases, in order.
   std::vector<int> writes;
   // An error must leave the caller's tensors as eager leaves them, so these two
@@ -18,10 +18,10 @@ struct Footprint {
   bool may_fail = false;
   bool writes_input = false;
 
-  Footprint() = default;
-  Footprint(const Plan& plan, const Step& step);
-  bool ReadsFrom(const Footprint& other) const;
-  bool MustStayInOrderWith(const Footprint& other) const;
+  StepFootprint() = default;
+  StepFootprint(const Plan& plan, const Step& step);
+  bool ReadsFrom(const StepFootprint& other) const;
+  bool MustStayInOrderWith(const StepFootprint& other) const;
 };
 
 // An address seen as a layout over the kernel's axes, in which those that it

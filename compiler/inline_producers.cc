@@ -31,17 +31,18 @@ double Reach(const Kernel& kernel, uint64_t axes) {
 struct Producer {
   int step = 0;
   Layout layout;
-  Footprint footprint;
+  StepFootprint footprint;
   bool is_cheap = false;
   bool reads_less_than_it_writes = false;
 };
 
 class Inliner {
  public:
-  Inliner(Compilation& compilation, bool into_contractions)
-      : compilation_(compilation),
-        plan_(*compilation.plan),
-        into_contractions_(into_contractions),
+  // Works on contractions if given their targets, and otherwise on the rest.
+  Inliner(Plan& plan, const Targets* targets)
+      : targets_(targets),
+        plan_(plan),
+        into_contractions_(targets != nullptr),
         readers_(plan_.buffers.size()),
         writers_(plan_.buffers.size()),
         last_write_(plan_.buffers.size(), -1),
@@ -63,11 +64,14 @@ class Inliner {
       if (step.kind == Step::kKernel && is_contraction == into_contractions_) {
         for (const int buffer : step.Reads()) changed |= Inline(buffer, step);
       }
-      Footprint footprint(plan_, step);
+      StepFootprint footprint(plan_, step);
       for (const int alias : footprint.writes) last_write_[alias] = index;
       if (footprint.writes_input) last_input_write_ = index;
       OfferAsProducer(index, std::move(footprint));
     }
+    std::erase_if(plan_.steps, [](const Step& step) {
+      return step.kind == Step::kKernel && step.kernel.stores.empty();
+    });
     return changed;
   }
 
@@ -78,7 +82,7 @@ class Inliner {
     }
   }
 
-  void OfferAsProducer(int index, Footprint footprint) {
+  void OfferAsProducer(int index, StepFootprint footprint) {
     const Kernel& kernel = plan_.steps[index].kernel;
     if (!kernel.IsPointwise() || kernel.stores.size() != 1) return;
     const Store& store = kernel.stores[0];
@@ -109,7 +113,7 @@ class Inliner {
     if (std::ranges::any_of(producer.footprint.reads, is_stale)) return false;
     return !producer.footprint.may_fail ||
            (last_input_write_ < producer.step &&
-            !Footprint(plan_, step).writes_input);
+            !StepFootprint(plan_, step).writes_input);
   }
 
   bool PaysOff(int buffer, const Kernel& consumer) const {
@@ -134,7 +138,7 @@ class Inliner {
         !PaysOff(buffer, step.kernel)) {
       return false;
     }
-    const Step& source = plan_.steps[producer->step];
+    Step& source = plan_.steps[producer->step];
     KernelBuilder builder(step.kernel);
     const auto recompute = [&](Node& node) {
       if (node.kind != Node::kLoad || node.buffer != buffer) return kNoNode;
@@ -146,19 +150,23 @@ class Inliner {
     }
     Kernel fused = std::move(builder).Finish();
     if (!IsViable(plan_, fused) ||
-        (into_contractions_ &&
-         !compilation_.target(step.device).Accepts(fused))) {
+        (into_contractions_ && !targets_->at(step.device)->Accepts(fused))) {
       return false;
     }
     CountReads(step.kernel, -1);
     CountReads(fused, 1);
-    if (readers_[buffer] == 0) CountReads(source.kernel, -1);
     step.kernel = std::move(fused);
     PrependOrigins(source, step);
+    if (readers_[buffer] == 0) {
+      // At once, or a chain would hold a copy of each of its prefixes.
+      CountReads(source.kernel, -1);
+      source = {};
+      producers_[buffer].reset();
+    }
     return true;
   }
 
-  const Compilation& compilation_;
+  const Targets* targets_;
   Plan& plan_;
   bool into_contractions_;
   // By buffer. Readers count loads at distinct addresses, and the host.
@@ -172,11 +180,12 @@ class Inliner {
 }  // namespace
 
 absl::StatusOr<bool> InlineIntoLoops(Compilation& compilation) {
-  return Inliner(compilation, false).Run();
+  return Inliner(*compilation.plan, nullptr).Run();
 }
 
-absl::StatusOr<bool> InlineIntoContractions(Compilation& compilation) {
-  return Inliner(compilation, true).Run();
+absl::StatusOr<bool> InlineIntoContractions(PassRun& run) {
+  SIROCCO_ASSIGN_OR_RETURN(const auto* targets, run.Get<Targets>(kTargets));
+  return Inliner(*run.compilation().plan, targets).Run();
 }
 
 }  // namespace sirocco

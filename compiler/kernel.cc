@@ -15,7 +15,7 @@ std::string Ref(NodeId id) { return absl::StrCat("v", id); }
 
 std::string Element(int buffer, const Expr& address, NodeId offset) {
   return absl::StrCat("b", buffer, "[", address.ToString(),
-                      offset == kNoNode ? "" : " + " + Ref(offset), "]");
+                      offset == kNoNode ? "" : ", " + Ref(offset), "]");
 }
 
 std::string Describe(const Node& node) {
@@ -117,8 +117,10 @@ std::string ToString(const Kernel& kernel) {
   std::string text = Heading(kernel) + " {\n";
   for (const Expr& symbol : kernel.symbols) {
     const SymbolRange& range = symbol.AsAtom()->range;
-    const uint64_t near =
+    const uint64_t rounded =
         std::bit_ceil<uint64_t>(std::max<int64_t>(range.hint, 0));
+    const int64_t near = std::min<int64_t>(
+        std::min<uint64_t>(rounded, SymbolRange::kNoMax), range.max);
     absl::StrAppend(&text, "  ", symbol.ToString(), " in ", range.ToString(),
                     " near ", near, "\n");
   }

@@ -43,6 +43,15 @@ bool IsModest(const Expr& expr) {
 
 }  // namespace
 
+uint64_t AxesOf(const Kernel& kernel, const Node& node) {
+  if (node.kind >= Node::kDot) return kernel.outer_axes();
+  uint64_t axes = node.expr.axes();
+  for (const NodeId id : node.operands) axes |= kernel.nodes[id].axes;
+  if (node.kind == Node::kReduce) axes &= kernel.outer_axes();
+  if (node.kind == Node::kScan) axes |= kernel.inner_axes();
+  return axes;
+}
+
 KernelBuilder::KernelBuilder(Kernel::Kind kind, std::vector<Expr> outer_extents,
                              const std::vector<Expr>& inner_extents) {
   kernel_.kind = kind;
@@ -229,11 +238,7 @@ NodeId KernelBuilder::Intern(Node node) {
   for (const NodeId id : candidates) {
     if (Identity(kernel_.nodes[id]) == identity) return id;
   }
-  node.axes = node.expr.axes();
-  for (const NodeId id : node.operands) node.axes |= kernel_.nodes[id].axes;
-  if (node.kind == Node::kReduce) node.axes &= kernel_.outer_axes();
-  if (node.kind == Node::kScan) node.axes |= kernel_.inner_axes();
-  if (node.kind >= Node::kDot) node.axes = kernel_.outer_axes();
+  node.axes = AxesOf(kernel_, node);
   candidates.push_back(static_cast<NodeId>(kernel_.nodes.size()));
   kernel_.nodes.push_back(std::move(node));
   return candidates.back();

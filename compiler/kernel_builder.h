@@ -10,6 +10,9 @@
 
 namespace sirocco {
 
+// Node::axes, for a node whose operands are in `kernel`.
+uint64_t AxesOf(const Kernel& kernel, const Node& node);
+
 class KernelBuilder {
  public:
   KernelBuilder(Kernel::Kind kind, std::vector<Expr> outer_extents,

@@ -12,17 +12,16 @@ constexpr int kWindow = 512;
 
 class Merger {
  public:
-  explicit Merger(Compilation& compilation)
-      : compilation_(compilation),
-        plan_(*compilation.plan),
-        readers_(plan_.buffers.size()) {
+  Merger(Plan& plan, const Targets& targets)
+      : targets_(targets), plan_(plan), readers_(plan_.buffers.size()) {
     for (const Step& step : plan_.steps) CountReads(step, 1);
   }
 
-  bool Run() {
+  bool Run(const std::vector<StepFootprint>& footprints) {
     const size_t count = plan_.steps.size();
+    auto footprint = footprints.begin();
     for (Step& step : std::exchange(plan_.steps, {})) {
-      footprints_.emplace_back(plan_, step);
+      footprints_.push_back(*footprint++);
       plan_.steps.push_back(std::move(step));
       std::optional<int> position = static_cast<int>(plan_.steps.size()) - 1;
       while (position) position = MergeWithAProducer(*position);
@@ -39,7 +38,7 @@ class Merger {
   bool MayCross(int moved, int first, int second) const {
     return std::none_of(footprints_.begin() + first + 1,
                         footprints_.begin() + second,
-                        [&](const Footprint& other) {
+                        [&](const StepFootprint& other) {
                           return footprints_[moved].MustStayInOrderWith(other);
                         });
   }
@@ -60,7 +59,7 @@ class Merger {
       const int position = rises ? first : second - 1;
       plan_.steps.erase(plan_.steps.begin() + gone);
       footprints_.erase(footprints_.begin() + gone);
-      footprints_[position] = Footprint(plan_, plan_.steps[position]);
+      footprints_[position] = StepFootprint(plan_, plan_.steps[position]);
       return position;
     }
     return std::nullopt;
@@ -81,8 +80,8 @@ class Merger {
   bool Merge(int first, int second) {
     const Step& producer = plan_.steps[first];
     Step& consumer = plan_.steps[second];
-    const Footprint& a = footprints_[first];
-    const Footprint& b = footprints_[second];
+    const StepFootprint& a = footprints_[first];
+    const StepFootprint& b = footprints_[second];
     if (producer.kind != Step::kKernel ||
         ((a.may_fail || b.may_fail) && (a.writes_input || b.writes_input)) ||
         ReadsThroughAlias(producer, consumer)) {
@@ -95,8 +94,8 @@ class Merger {
              plan_.buffers[buffer].home != Buffer::kArena;
     };
     std::optional<Kernel> merged =
-        MergeKernels(plan_, compilation_.target(consumer.device),
-                     producer.kernel, consumer.kernel, is_needed);
+        MergeKernels(plan_, *targets_.at(consumer.device), producer.kernel,
+                     consumer.kernel, is_needed);
     if (merged) {
       CountReads(producer, -1);
       consumer.kernel = *std::move(merged);
@@ -106,16 +105,19 @@ class Merger {
     return merged.has_value();
   }
 
-  const Compilation& compilation_;
+  const Targets& targets_;
   Plan& plan_;
   std::vector<int> readers_;  // How many steps read each buffer.
-  std::vector<Footprint> footprints_;
+  std::vector<StepFootprint> footprints_;
 };
 
 }  // namespace
 
-absl::StatusOr<bool> MergeSteps(Compilation& compilation) {
-  return Merger(compilation).Run();
+absl::StatusOr<bool> MergeSteps(PassRun& run) {
+  SIROCCO_ASSIGN_OR_RETURN(const auto* targets, run.Get<Targets>(kTargets));
+  SIROCCO_ASSIGN_OR_RETURN(const auto* footprints,
+                           run.Get<std::vector<StepFootprint>>(kFootprints));
+  return Merger(*run.compilation().plan, *targets).Run(*footprints);
 }
 
 }  // namespace sirocco

@@ -119,8 +119,9 @@ bool IsMoreRows(const Kernel& kernel, int axis) {
   if (kernel.kind < Kernel::kMatmul || kernel.causal) return false;
   if (axis + 1 != kernel.m_axis()) return false;
   const bool is_matmul = kernel.kind == Kernel::kMatmul;
-  const Node& main =
-      kernel.nodes[kernel.Find(is_matmul ? Node::kDot : Node::kAttend)];
+  const NodeId found = kernel.Find(is_matmul ? Node::kDot : Node::kAttend);
+  if (found == kNoNode) return false;  // Folded away, which Verify reports.
+  const Node& main = kernel.nodes[found];
   const uint64_t shared = kernel.nodes[main.operands[1]].axes |
                           kernel.nodes[main.operands[is_matmul ? 1 : 2]].axes;
   return ((shared >> axis) & 1) == 0;

@@ -1,56 +1,60 @@
-// Runs passes in order, and owns verifying, timing and dumping.
+// Runs passes in order, and owns analyses, verifying, timing and dumping.
 #pragma once
 
-#include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "compiler/plan.h"
-#include "compiler/target.h"
-#include "symbolic/graph.h"
+#include "compiler/events.h"
+#include "compiler/pass.h"
 
 namespace sirocco {
 
-// What passes work on: the graph, and from lowering on the plan.
-struct Compilation {
-  Graph graph;
-  std::optional<Plan> plan;
-  // Covers every device of the graph.
-  std::function<const Target&(DeviceId)> target;
-};
-
-struct Pass {
-  std::string name;
-  // Returns whether it changed anything.
-  std::function<absl::StatusOr<bool>(Compilation&)> run;
-};
-
-struct PassReport {
-  const Pass& pass;
-  const Compilation& compilation;  // As the pass left it.
-  bool changed;
-  double seconds;
-};
-
 class PassManager {
  public:
-  using Listener = std::function<void(const PassReport&)>;
+  explicit PassManager(std::string name, PassRegistry registry = {})
+      : name_(std::move(name)), registry_(std::move(registry)) {}
 
-  PassManager(std::string name, std::vector<Pass> passes)
-      : name_(std::move(name)), passes_(std::move(passes)) {}
+  PassRegistry& registry() { return registry_; }
+  const PassRegistry& registry() const { return registry_; }
+  const std::vector<std::string>& passes() const { return passes_; }
 
-  // Stops at the first pass that fails or leaves invalid IR, and names it.
+  // These undo Finalize.
+  absl::Status Add(absl::string_view pass);
+  // After the first occurrence of `anchor`.
+  absl::Status AddAfter(absl::string_view pass, absl::string_view anchor);
+  // Adds first the analyses that it requires and that are not there yet.
+  absl::Status AddWithAnalyses(absl::string_view pass);
+
+  // Checks that all a pass requires, directly or not, comes before it.
+  absl::Status Finalize(Dumps dumps = {});
+
+  // Stops at the first pass that fails or leaves invalid IR, and names it. Many
+  // threads may run one pipeline.
   absl::Status Run(Compilation& compilation,
-                   const Listener& after_pass = nullptr) const;
+                   const Events& events = Events()) const;
 
  private:
+  class Execution;
+  struct Entry {
+    int id = 0;
+    bool dumps_before = false;
+    bool dumps_after = false;
+  };
+
+  // All that `pass` requires, each before what requires it. `path` holds the
+  // passes that led here.
+  absl::Status CollectRequirements(absl::string_view pass,
+                                   std::vector<std::string> path,
+                                   std::vector<std::string>& required) const;
+
   std::string name_;
-  std::vector<Pass> passes_;
+  PassRegistry registry_;
+  std::vector<std::string> passes_;
+  std::optional<std::vector<Entry>> entries_;  // Once finalized.
+  Dumps dumps_;
 };
 
-// The plan, or the graph while there is none.
-std::string ToString(const Compilation& compilation);
+// The types of the inputs, as events give them.
+std::string InputTypes(const Graph& graph);
 
 }  // namespace sirocco

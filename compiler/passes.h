@@ -3,12 +3,20 @@
 
 #include "absl/status/statusor.h"
 #include "compiler/pass_manager.h"
+#include "compiler/rewrite.h"
 
 namespace sirocco {
 
 // Replaces each call by its body's statements, whose origins gain the layer
 // path, and each context by the casts and flags that it stands for.
 absl::StatusOr<bool> InlineCalls(Compilation& compilation);
+
+// Analyses of a plan, by name, and what each gives.
+inline constexpr char kTargets[] = "targets";        // Targets
+inline constexpr char kFootprints[] = "footprints";  // A StepFootprint each.
+inline constexpr char kLifetimes[] = "lifetimes";    // A Lifetime per buffer.
+// Covers the devices of all kernels.
+using Targets = std::map<DeviceId, const Target*>;
 
 // Makes the plan: one step per primitive statement. Views become addresses, and
 // a write over all of a temporary becomes a new buffer.
@@ -21,10 +29,10 @@ absl::StatusOr<bool> RemoveDeadStores(Compilation& compilation);
 // keeping them. The first pass leaves matmul and attention alone, so that what
 // lies between two of them can first become an epilogue.
 absl::StatusOr<bool> InlineIntoLoops(Compilation& compilation);
-absl::StatusOr<bool> InlineIntoContractions(Compilation& compilation);
+absl::StatusOr<bool> InlineIntoContractions(PassRun& run);
 
 // Turns "copy an input, change the copy, copy it back" into changing the input.
-absl::StatusOr<bool> RestoreInPlaceWrites(Compilation& compilation);
+absl::StatusOr<bool> RestoreInPlaceWrites(PassRun& run);
 
 // Splits, orders and merges each kernel's axes so that addresses are as plain
 // as they can be.
@@ -32,16 +40,17 @@ absl::StatusOr<bool> NormalizeAxes(Compilation& compilation);
 
 // Joins a step with one that it reads from, where each point needs only what
 // the matching point produced. This makes epilogues and whole-row kernels.
-absl::StatusOr<bool> MergeSteps(Compilation& compilation);
+absl::StatusOr<bool> MergeSteps(PassRun& run);
 
 // Renumbers each kernel's buffers, symbols and faults from 0, so that kernels
 // of one structure are equal.
 absl::StatusOr<bool> BindKernels(Compilation& compilation);
 
 // Gives each temporary a slot in the arena.
-absl::StatusOr<bool> PlanMemory(Compilation& compilation);
+absl::StatusOr<bool> PlanMemory(PassRun& run);
 
-// All of them, in order, after the rewrites.
-PassManager DefaultPipeline();
+// All of them, registered and in order, but not finalized.
+absl::StatusOr<PassManager> DefaultPipeline();
+absl::StatusOr<RewriteRegistry> DefaultRules();
 
 }  // namespace sirocco

@@ -36,11 +36,15 @@ std::optional<Slot> TakeNearest(std::vector<Slot>& free, const Slot& wanted) {
 
 }  // namespace
 
-absl::StatusOr<bool> PlanMemory(Compilation& compilation) {
-  Plan& plan = *compilation.plan;
-  const std::vector<Lifetime> lifetimes = Lifetimes(plan);
+absl::StatusOr<bool> PlanMemory(PassRun& run) {
+  Plan& plan = *run.compilation().plan;
+  SIROCCO_ASSIGN_OR_RETURN(const auto* analysis,
+                           run.Get<std::vector<Lifetime>>(kLifetimes));
+  const std::vector<Lifetime>& lifetimes = *analysis;
+  plan.slot_count = 0;
   std::vector<std::vector<int>> born(plan.steps.size());
   for (int id = 0; id < std::ssize(plan.buffers); ++id) {
+    plan.buffers[id].slot = -1;
     if (plan.buffers[id].home == Buffer::kArena && lifetimes[id].first >= 0) {
       born[lifetimes[id].first].push_back(id);
     }

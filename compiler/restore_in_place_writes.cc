@@ -34,10 +34,11 @@ struct History {
   int last_write = -1;
 };
 
-std::vector<History> Histories(const Plan& plan) {
+std::vector<History> Histories(const Plan& plan,
+                               const std::vector<StepFootprint>& footprints) {
   std::vector<History> histories(plan.buffers.size());
   for (int index = 0; index < std::ssize(plan.steps); ++index) {
-    const Footprint footprint(plan, plan.steps[index]);
+    const StepFootprint& footprint = footprints[index];
     for (const int alias : footprint.reads) {
       histories[alias].touches.push_back(index);
     }
@@ -51,9 +52,11 @@ std::vector<History> Histories(const Plan& plan) {
 
 }  // namespace
 
-absl::StatusOr<bool> RestoreInPlaceWrites(Compilation& compilation) {
-  Plan& plan = *compilation.plan;
-  const std::vector<History> histories = Histories(plan);
+absl::StatusOr<bool> RestoreInPlaceWrites(PassRun& run) {
+  Plan& plan = *run.compilation().plan;
+  SIROCCO_ASSIGN_OR_RETURN(const auto* footprints,
+                           run.Get<std::vector<StepFootprint>>(kFootprints));
+  const std::vector<History> histories = Histories(plan, *footprints);
   std::vector<int> renamed(plan.buffers.size());
   std::iota(renamed.begin(), renamed.end(), 0);
   std::vector<bool> is_dropped(plan.steps.size());

@@ -1,30 +1,25 @@
 #include "runtime/environment.h"
 
-#include <algorithm>
 #include <cstdlib>
 
-#include "absl/strings/str_split.h"
+#include "absl/strings/string_view.h"
 
 namespace sirocco {
 
 Environment Environment::Read() {
   const auto variable = [](const char* name) {
-    return absl::NullSafeStringView(std::getenv(name));
+    return std::string(absl::NullSafeStringView(std::getenv(name)));
   };
   const auto is_on = [&](const char* name) {
     return !variable(name).empty() && variable(name) != "0";
   };
-  return {
-      .disable = is_on("SIROCCO_DISABLE"),
-      .log = is_on("SIROCCO_LOG"),
-      .dumped_passes = absl::StrSplit(
-          variable("SIROCCO_DUMP"), absl::ByAnyChar(", "), absl::SkipEmpty())};
-}
-
-bool Environment::Dumps(absl::string_view pass) const {
-  return std::ranges::any_of(dumped_passes, [&](const std::string& name) {
-    return name == pass || name == "all";
-  });
+  return {.disable = is_on("SIROCCO_DISABLE"),
+          .log = is_on("SIROCCO_LOG"),
+          .dump_after = variable("SIROCCO_DUMP"),
+          .dump_before = variable("SIROCCO_DUMP_BEFORE"),
+          .dump_wrap = variable("SIROCCO_DUMP_WRAP"),
+          .dump_rules = variable("SIROCCO_DUMP_RULES"),
+          .reproducer_dir = variable("SIROCCO_REPRODUCER_DIR")};
 }
 
 }  // namespace sirocco

@@ -2,9 +2,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
-
-#include "absl/strings/string_view.h"
 
 namespace sirocco {
 
@@ -15,11 +12,15 @@ struct Environment {
   bool disable = false;
   // SIROCCO_LOG=1: the time of each pass and kernel goes to standard error.
   bool log = false;
-  // SIROCCO_DUMP: a comma list of passes, or "all", whose output goes there
-  // too.
-  std::vector<std::string> dumped_passes;
-
-  bool Dumps(absl::string_view pass) const;
+  // SIROCCO_DUMP, SIROCCO_DUMP_BEFORE and SIROCCO_DUMP_WRAP: the passes after
+  // which, before which and around which the IR goes there too.
+  std::string dump_after;
+  std::string dump_before;
+  std::string dump_wrap;
+  // SIROCCO_DUMP_RULES: the rules whose rewrites go there.
+  std::string dump_rules;
+  // SIROCCO_REPRODUCER_DIR: the folder in which a failed compile leaves a file.
+  std::string reproducer_dir;
 };
 
 }  // namespace sirocco

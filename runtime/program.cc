@@ -1,23 +1,64 @@
 #include "runtime/program.h"
 
-#include <algorithm>
-#include <chrono>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
 #include <map>
 #include <mutex>
+#include <system_error>
 
 #include "absl/strings/str_format.h"
-#include "compiler/passes.h"
+#include "compiler/compiler.h"
 #include "runtime/environment.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/replay.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
+namespace {
+
+void WriteToStandardError(absl::string_view text) {
+  absl::FPrintF(stderr, "%s", text);
+}
+
+void LogTime(const Event& event) {
+  if (!event.is_end) return;
+  absl::FPrintF(stderr, "sirocco: %s %s: %.2f ms\n", Name(event.kind),
+                event.name, event.seconds * 1e3);
+}
+
+// Gives a sentence that says where the text went.
+std::string SaveReproducer(const std::string& folder, const std::string& text) {
+  std::string path = folder + "/sirocco-XXXXXX.sir";
+  const int file = mkstemps(path.data(), /*suffixlen=*/4);
+  if (file >= 0 && close(file) == 0 &&
+      std::ofstream(path) << text << std::flush) {
+    return "A reproducer for `sirocco opt` is in " + path;
+  }
+  return absl::StrCat("No reproducer could be written in ", folder, ": ",
+                      std::generic_category().message(errno));
+}
+
+void MoveToDevice(Graph& graph, DeviceId device) {
+  for (TensorInfo& tensor : graph.tensors) tensor.type.device = device;
+  for (Statement& statement : graph.statements) {
+    for (Argument& argument : statement.arguments) {
+      if (argument.As<DeviceId>() != nullptr) argument = device;
+    }
+  }
+}
+
+}  // namespace
 
 struct Runtime::State {
   DeviceFactory make_device;
   Environment environment = Environment::Read();
   std::shared_ptr<Stats> stats = std::make_shared<Stats>();
+  Compiler compiler{{environment.dump_before, environment.dump_after,
+                     environment.dump_wrap, environment.dump_rules,
+                     WriteToStandardError}};
   KernelCache kernels;
   std::mutex devices_mutex;
   std::map<DeviceId, std::shared_ptr<Device>> devices;
@@ -31,80 +72,110 @@ struct Runtime::State {
     return device;
   }
 
-  void Log(absl::string_view what, absl::string_view name,
-           double seconds) const {
-    if (!environment.log) return;
-    absl::FPrintF(stderr, "sirocco: %s %s: %.2f ms\n", what, name,
-                  seconds * 1e3);
+  absl::Status RunPasses(Compilation& compilation, const PassChoice& passes,
+                         const Events& events) {
+    SIROCCO_RETURN_IF_ERROR(Verify(compilation));
+    compilation.target = [this](DeviceId id) -> absl::StatusOr<const Target*> {
+      SIROCCO_ASSIGN_OR_RETURN(const auto device, GetDevice(id));
+      return &device->target();
+    };
+    return compiler.Run(compilation, passes, &events);
   }
 
-  // The result has no machine code yet.
-  absl::StatusOr<LoadedPlan> MakePlan(Graph graph) {
-    SIROCCO_RETURN_IF_ERROR(Verify(graph));
-    LoadedPlan loaded;
-    for (const TensorInfo& tensor : graph.tensors) {
-      const DeviceId id = tensor.type.device;
-      if (loaded.Find(id) < std::ssize(loaded.devices)) continue;
-      SIROCCO_ASSIGN_OR_RETURN(auto device, GetDevice(id));
-      loaded.devices.push_back({id, std::move(device)});
+  // Takes the plan. The result has no machine code yet.
+  absl::StatusOr<LoadedPlan> Load(Compilation& compilation) {
+    if (!HasForm(compilation, PassInfo::kBoundPlan)) {
+      return absl::InvalidArgumentError("the passes left no bound plan");
     }
-    Compilation compilation{.graph = std::move(graph)};
-    compilation.target = [&](DeviceId id) -> const Target& {
-      return loaded.devices[loaded.Find(id)].device->target();
-    };
-    const auto report = [&](const PassReport& done) {
-      Log("pass", done.pass.name, done.seconds);
-      if (!environment.Dumps(done.pass.name)) return;
-      absl::FPrintF(stderr, "# after %s\n%s", done.pass.name,
-                    ToString(done.compilation));
-    };
-    SIROCCO_RETURN_IF_ERROR(DefaultPipeline().Run(compilation, report));
-    loaded.plan = *std::move(compilation.plan);
+    LoadedPlan loaded{.plan = *std::move(compilation.plan)};
     loaded.lifetimes = Lifetimes(loaded.plan);
+    for (size_t id = 0; id < loaded.plan.buffers.size(); ++id) {
+      const Buffer& buffer = loaded.plan.buffers[id];
+      if (buffer.home == Buffer::kArena && buffer.slot < 0) {
+        if (loaded.lifetimes[id].first < 0) continue;
+        return absl::InvalidArgumentError(
+            absl::StrCat("the passes left b", id, " without a slot"));
+      }
+      const DeviceId place = buffer.type.device;
+      if (loaded.Find(place) < std::ssize(loaded.devices)) continue;
+      SIROCCO_ASSIGN_OR_RETURN(auto device, GetDevice(place));
+      loaded.devices.push_back({place, std::move(device)});
+    }
     return loaded;
   }
-};
 
-namespace {
-
-void MoveToDevice(Graph& graph, DeviceId device) {
-  for (TensorInfo& tensor : graph.tensors) tensor.type.device = device;
-  for (Statement& statement : graph.statements) {
-    for (Argument& argument : statement.arguments) {
-      if (argument.As<DeviceId>() != nullptr) argument = device;
-    }
+  absl::Status GenerateCode(const Graph& graph, LoadedPlan& loaded,
+                            const Events& events) {
+    const auto compile = [&](const Step& step) {
+      const std::string name = KernelName(step);
+      const auto describe = [&](Event& event) {
+        event.name = name;
+        event.graph = graph.name;
+        event.flags = step.device.ToString();
+        event.types = InputTypes(graph);
+      };
+      Device& device = *loaded.devices[loaded.Find(step.device)].device;
+      absl::StatusOr<KernelCache::Code> code;
+      const absl::Status status = events.Span(Event::kKernel, describe, [&] {
+        code = device.Compile(step.kernel, name);
+        return code.status();
+      });
+      if (status.ok()) ++stats->kernels_compiled;
+      return code;
+    };
+    SIROCCO_ASSIGN_OR_RETURN(loaded.code, kernels.Get(loaded.plan, compile));
+    return absl::OkStatus();
   }
-}
 
-}  // namespace
+  // Adds to `graph` what the passes came to require of its symbols.
+  absl::StatusOr<LoadedPlan> Compile(Graph& graph) {
+    Compilation compilation{.graph = graph};
+    SIROCCO_RETURN_IF_ERROR(RunPasses(compilation, {}, compiler.events()));
+    SIROCCO_ASSIGN_OR_RETURN(LoadedPlan loaded, Load(compilation));
+    SIROCCO_RETURN_IF_ERROR(GenerateCode(graph, loaded, compiler.events()));
+    graph.requirements = std::move(compilation.graph.requirements);
+    return loaded;
+  }
+
+  absl::Status WithReproducer(const absl::Status& error,
+                              const Graph& graph) const {
+    // An invalid graph cannot be printed, and is the caller's own mistake.
+    if (environment.reproducer_dir.empty() || !Verify(graph).ok()) return error;
+    return {error.code(),
+            absl::StrCat(error.message(), "\n",
+                         SaveReproducer(environment.reproducer_dir,
+                                        compiler.Reproducer(graph, error)))};
+  }
+};
 
 Runtime::Runtime(DeviceFactory make_device)
     : state_(std::make_shared<State>()) {
   state_->make_device = std::move(make_device);
+  if (state_->environment.log) compiler().events().Subscribe({}, LogTime);
 }
 
 const Stats& Runtime::stats() const { return *state_->stats; }
 
+Compiler& Runtime::compiler() { return state_->compiler; }
+
+absl::Status Runtime::RunPasses(Compilation& compilation,
+                                const PassChoice& passes, bool generate_code,
+                                const Events& events) {
+  SIROCCO_RETURN_IF_ERROR(state_->RunPasses(compilation, passes, events));
+  if (!generate_code) return absl::OkStatus();
+  Compilation copy{.plan = compilation.plan};
+  SIROCCO_ASSIGN_OR_RETURN(LoadedPlan loaded, state_->Load(copy));
+  return state_->GenerateCode(compilation.graph, loaded, events);
+}
+
 absl::StatusOr<std::unique_ptr<Program>> Runtime::Compile(Graph graph) {
   State& state = *state_;
   ++state.stats->recordings;
-  SIROCCO_ASSIGN_OR_RETURN(LoadedPlan loaded, state.MakePlan(graph));
-  const auto compile = [&](const Step& step) {
-    const std::string name = KernelName(step);
-    const auto start = std::chrono::steady_clock::now();
-    auto code = loaded.devices[loaded.Find(step.device)].device->Compile(
-        step.kernel, name);
-    const std::chrono::duration<double> time =
-        std::chrono::steady_clock::now() - start;
-    state.Log("kernel", name, time.count());
-    if (code.ok()) ++state.stats->kernels_compiled;
-    return code;
-  };
-  SIROCCO_ASSIGN_OR_RETURN(loaded.code,
-                           state.kernels.Get(loaded.plan, compile));
+  absl::StatusOr<LoadedPlan> loaded = state.Compile(graph);
+  if (!loaded.ok()) return state.WithReproducer(loaded.status(), graph);
   SIROCCO_ASSIGN_OR_RETURN(
       auto program,
-      MakeProgram(std::move(graph), std::move(loaded), state.stats));
+      MakeProgram(std::move(graph), *std::move(loaded), state.stats));
   ++state.stats->graphs_compiled;
   return program;
 }
@@ -113,8 +184,10 @@ absl::StatusOr<Explanation> Runtime::Explain(Graph graph,
                                              std::optional<DeviceId> device) {
   if (device) MoveToDevice(graph, *device);
   Explanation explanation{.graph = ToString(graph)};
-  SIROCCO_ASSIGN_OR_RETURN(const LoadedPlan loaded,
-                           state_->MakePlan(std::move(graph)));
+  Compilation compilation{.graph = std::move(graph)};
+  SIROCCO_RETURN_IF_ERROR(
+      state_->RunPasses(compilation, {}, compiler().events()));
+  SIROCCO_ASSIGN_OR_RETURN(const LoadedPlan loaded, state_->Load(compilation));
   explanation.plan = ToString(loaded.plan);
   absl::flat_hash_map<std::string, size_t> reports;
   for (const Step& step : loaded.plan.steps) {

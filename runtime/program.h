@@ -15,6 +15,10 @@
 
 namespace sirocco {
 
+class Compiler;
+class Events;
+struct Compilation;
+
 // Running totals.
 struct Stats {
   std::atomic<int64_t> recordings = 0;
@@ -68,6 +72,14 @@ class Runtime {
   absl::StatusOr<Explanation> Explain(Graph graph,
                                       std::optional<DeviceId> device = {});
   const Stats& stats() const;
+
+  // The passes, rules and listeners of this runtime's compiles.
+  Compiler& compiler();
+  // As Compiler::Run, for this runtime's devices. With `generate_code`, goes on
+  // to compile the kernels.
+  absl::Status RunPasses(Compilation& compilation,
+                         const std::optional<std::vector<std::string>>& passes,
+                         bool generate_code, const Events& events);
 
   struct State;
 

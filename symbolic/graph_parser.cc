@@ -104,36 +104,9 @@ class GraphParser {
     requirement.problem = lexer_.Peek().kind == Token::kString
                               ? lexer_.String()
                               : "a requirement does not hold";
-    if (lexer_.Accept("else")) requirement.code = ParseErrorCode();
-    requirement.origin = ParseOrigin();
+    if (lexer_.Accept("else")) requirement.code = ParseErrorCode(lexer_);
+    requirement.origin = ParseOrigin(lexer_);
     requirements_.push_back(std::move(requirement));
-  }
-
-  absl::StatusCode ParseErrorCode() {
-    constexpr int kLast = static_cast<int>(absl::StatusCode::kUnauthenticated);
-    for (int number = 1; number <= kLast; ++number) {
-      const auto code = static_cast<absl::StatusCode>(number);
-      if (lexer_.Accept(absl::StatusCodeToString(code))) return code;
-    }
-    lexer_.FailExpecting("an error code such as OUT_OF_RANGE");
-    return absl::StatusCode::kUnknown;
-  }
-
-  OriginRef ParseOrigin() {
-    Origin origin;
-    if (lexer_.Accept("from")) origin.op = lexer_.String();
-    if (lexer_.Accept("in")) origin.layer = lexer_.String();
-    if (lexer_.Accept("at")) {
-      std::tie(origin.file, origin.line) = ParseFrame();
-      while (lexer_.Accept(",")) origin.callers.push_back(ParseFrame());
-    }
-    return std::make_shared<Origin>(std::move(origin));
-  }
-
-  std::pair<std::string, int> ParseFrame() {
-    std::string file = lexer_.String();
-    lexer_.Expect(":");
-    return {std::move(file), lexer_.Integer(INT32_MIN, INT32_MAX)};
   }
 
   Declaration ParseDeclaration() {
@@ -160,14 +133,7 @@ class GraphParser {
   }
 
   Argument ParseArgument() {
-    const Token token = lexer_.Peek();
-    if (token.kind == Token::kName) return ParseTensor();
-    if (token.kind == Token::kString) return lexer_.String();
-    if (lexer_.Accept("none")) return {};
-    if (lexer_.Accept("true")) return true;
-    if (lexer_.Accept("false")) return false;
-    if (lexer_.Sees("cpu") || lexer_.Sees("cuda")) return ParseDevice(lexer_);
-    if (ParseDType(token.text)) return ParseDType(lexer_);
+    if (lexer_.Peek().kind == Token::kName) return ParseTensor();
     if (lexer_.Accept("[")) return ParseList("]");
     if (lexer_.Accept("{")) {
       Argument::Map map;
@@ -178,12 +144,7 @@ class GraphParser {
       lexer_.Expect("(");
       return Argument::Slice{ParseList(")")};
     }
-    const Token number = lexer_.Sees("-") ? lexer_.PeekSecond() : token;
-    if (number.kind == Token::kReal || number.text == "inf" ||
-        number.text == "nan") {
-      return lexer_.Real();
-    }
-    return ParseExpr(lexer_, Symbols());
+    return ParseConstant(lexer_, Symbols());
   }
 
   Argument::List ParseList(absl::string_view close) {
@@ -290,7 +251,7 @@ class GraphParser {
       ParseOpCall(statement, keywords);
     }
     statement.contexts = ParseContexts();
-    statement.origin = ParseOrigin();
+    statement.origin = ParseOrigin(lexer_);
     if (!lexer_.ok()) return;
     std::vector<TensorType> declared;
     for (size_t i = 0; i < results.size() && results[i].type; ++i) {
@@ -332,7 +293,50 @@ class GraphParser {
   std::vector<Requirement> requirements_;  // Those that the text states.
 };
 
+std::pair<std::string, int> ParseFrame(Lexer& lexer) {
+  std::string file = lexer.String();
+  lexer.Expect(":");
+  return {std::move(file), lexer.Integer(INT32_MIN, INT32_MAX)};
+}
+
 }  // namespace
+
+absl::StatusCode ParseErrorCode(Lexer& lexer) {
+  constexpr int kLast = static_cast<int>(absl::StatusCode::kUnauthenticated);
+  for (int number = 1; number <= kLast; ++number) {
+    const auto code = static_cast<absl::StatusCode>(number);
+    if (lexer.Accept(absl::StatusCodeToString(code))) return code;
+  }
+  lexer.FailExpecting("an error code such as OUT_OF_RANGE");
+  return absl::StatusCode::kUnknown;
+}
+
+OriginRef ParseOrigin(Lexer& lexer) {
+  Origin origin;
+  if (lexer.Accept("from")) origin.op = lexer.String();
+  if (lexer.Accept("in")) origin.layer = lexer.String();
+  if (lexer.Accept("at")) {
+    std::tie(origin.file, origin.line) = ParseFrame(lexer);
+    while (lexer.Accept(",")) origin.callers.push_back(ParseFrame(lexer));
+  }
+  return std::make_shared<Origin>(std::move(origin));
+}
+
+Argument ParseConstant(Lexer& lexer, VariableLookup variables) {
+  const Token token = lexer.Peek();
+  if (token.kind == Token::kString) return lexer.String();
+  if (lexer.Accept("none")) return {};
+  if (lexer.Accept("true")) return true;
+  if (lexer.Accept("false")) return false;
+  if (lexer.Sees("cpu") || lexer.Sees("cuda")) return ParseDevice(lexer);
+  if (ParseDType(token.text)) return ParseDType(lexer);
+  const Token number = lexer.Sees("-") ? lexer.PeekSecond() : token;
+  if (number.kind == Token::kReal || number.text == "inf" ||
+      number.text == "nan") {
+    return lexer.Real();
+  }
+  return ParseExpr(lexer, variables);
+}
 
 absl::StatusOr<Graph> ParseGraph(Lexer& lexer,
                                  const ContextRegistry& contexts) {

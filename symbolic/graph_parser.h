@@ -16,4 +16,17 @@ absl::StatusOr<Graph> ParseGraph(absl::string_view text,
 absl::StatusOr<Graph> ParseGraph(Lexer& lexer,
                                  const ContextRegistry& contexts = {});
 
+// Parts that the other text forms share.
+// An argument that is no tensor and holds no others.
+Argument ParseConstant(Lexer& lexer, VariableLookup variables);
+absl::StatusCode ParseErrorCode(Lexer& lexer);
+OriginRef ParseOrigin(Lexer& lexer);
+// What ParseOrigin reads, after a space; empty if nothing is known.
+std::string OriginText(const Origin& origin);
+// A type's text, with the strides even if they differ from row-major only along
+// axes of size 1.
+std::string ExactText(const TensorType& type);
+// One line of a graph, with tensors under their ids.
+std::string ToString(const Graph& graph, const Statement& statement);
+
 }  // namespace sirocco

@@ -1,10 +1,11 @@
 // Prints the statement IR, as text and as a key for caches.
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "symbolic/contexts.h"
 #include "symbolic/graph.h"
-#include "symbolic/lexer.h"
+#include "symbolic/graph_parser.h"
 #include "symbolic/ops.h"
 
 namespace sirocco {
@@ -87,7 +88,14 @@ struct Module {
 class GraphPrinter {
  public:
   GraphPrinter(const Graph& graph, Module& module)
-      : graph_(graph), module_(module), arguments_{NumberTensors(graph)} {}
+      : GraphPrinter(graph, module, {NumberTensors(graph)}) {}
+  GraphPrinter(const Graph& graph, Module& module, ArgumentPrinter arguments)
+      : graph_(graph), module_(module), arguments_(std::move(arguments)) {}
+
+  std::string Line(const Statement& statement) && {
+    Add(statement);
+    return std::string(absl::StripAsciiWhitespace(text_));
+  }
 
   // All that follows the word "graph" and the label.
   std::string Print() && {
@@ -113,31 +121,15 @@ class GraphPrinter {
 
   std::string Declaration(Tensor tensor) const {
     const TensorInfo& info = graph_.tensors[tensor.id];
-    const TensorType& type = info.type;
-    std::string text = type.ToString();
-    // A type leaves out strides that differ only along axes of size 1, yet
-    // views inherit them.
-    if (info.root == tensor && text.find("strides") == std::string::npos &&
-        type.layout != Layout::RowMajor(type.shape())) {
-      text.insert(text.find(']') + 1,
-                  " strides" + ToString(type.layout.strides));
-    }
+    // Views inherit even the strides of a root that a type's text leaves out.
+    const std::string text =
+        info.root == tensor ? ExactText(info.type) : info.type.ToString();
     return absl::StrCat(arguments_(tensor), ": ", text,
                         info.stop_gradient ? "" : " grad");
   }
 
   void Add(const Origin& origin) {
-    if (module_.is_key) return;
-    if (!origin.op.empty()) absl::StrAppend(&text_, " from ", Quote(origin.op));
-    if (!origin.layer.empty()) {
-      absl::StrAppend(&text_, " in ", Quote(origin.layer));
-    }
-    if (origin.file.empty() && origin.line == 0 && origin.callers.empty())
-      return;
-    absl::StrAppend(&text_, " at ", Quote(origin.file), ":", origin.line);
-    for (const auto& [file, line] : origin.callers) {
-      absl::StrAppend(&text_, ", ", Quote(file), ":", line);
-    }
+    if (!module_.is_key) text_ += OriginText(origin);
   }
 
   void Add(const Input& input) {
@@ -252,5 +244,34 @@ std::string ToString(const Argument& argument) {
 std::string ToString(const Graph& graph) { return Print(graph, false); }
 
 std::string StructuralKey(const Graph& graph) { return Print(graph, true); }
+
+std::string OriginText(const Origin& origin) {
+  std::string text;
+  if (!origin.op.empty()) absl::StrAppend(&text, " from ", Quote(origin.op));
+  if (!origin.layer.empty()) {
+    absl::StrAppend(&text, " in ", Quote(origin.layer));
+  }
+  if (origin.file.empty() && origin.line == 0 && origin.callers.empty())
+    return text;
+  absl::StrAppend(&text, " at ", Quote(origin.file), ":", origin.line);
+  for (const auto& [file, line] : origin.callers) {
+    absl::StrAppend(&text, ", ", Quote(file), ":", line);
+  }
+  return text;
+}
+
+std::string ExactText(const TensorType& type) {
+  std::string text = type.ToString();
+  if (text.find("strides") == std::string::npos &&
+      type.layout.strides != Layout::RowMajor(type.shape()).strides) {
+    text.insert(text.find(']') + 1, " strides" + ToString(type.layout.strides));
+  }
+  return text;
+}
+
+std::string ToString(const Graph& graph, const Statement& statement) {
+  Module module;
+  return GraphPrinter(graph, module, {}).Line(statement);
+}
 
 }  // namespace sirocco

@@ -2,8 +2,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "compiler/passes.h"
 #include "symbolic/builder.h"
+#include "tests/compiler/support.h"
 #include "tests/symbolic/types.h"
 
 namespace sirocco {
@@ -11,11 +11,6 @@ namespace {
 
 using testing::ElementsAre;
 using List = Argument::List;
-
-struct FixedTarget final : Target {
-  bool Accepts(const Kernel& /*fused*/) const override { return answer; }
-  bool answer = true;
-};
 
 class PipelineTest : public testing::Test {
  protected:
@@ -27,8 +22,8 @@ class PipelineTest : public testing::Test {
   std::vector<std::string> Compile(std::vector<Tensor> outputs) {
     Compilation compilation{
         .graph = Builder(b_).Finish(std::move(outputs)).value(),
-        .target = [&](DeviceId) -> const Target& { return target_; }};
-    EXPECT_EQ(DefaultPipeline().Run(compilation), absl::OkStatus());
+        .target = FixedTarget(target_accepts_)};
+    EXPECT_EQ(Compiler().Run(compilation), absl::OkStatus());
     plan_ = compilation.plan.value();
     std::vector<std::string> kinds;
     kinds.reserve(plan_.steps.size());
@@ -41,7 +36,7 @@ class PipelineTest : public testing::Test {
   }
 
   Builder b_{"test"};
-  FixedTarget target_;
+  bool target_accepts_ = true;
   Plan plan_;
 };
 
@@ -110,7 +105,7 @@ TEST_F(PipelineTest, ATransformerLayerIsOneStepPerContractionOrNorm) {
   EXPECT_THAT(ToString(plan_.steps[3].kernel),
               testing::Not(testing::HasSubstr("//")));
   EXPECT_EQ(plan_.slot_count, 2);
-  target_.answer = false;
+  target_accepts_ = false;
   EXPECT_GT(Compile({out}).size(), 7);
 }
 
