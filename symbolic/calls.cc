@@ -1,6 +1,7 @@
 #include "symbolic/calls.h"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
@@ -140,6 +141,24 @@ absl::StatusOr<std::vector<Expr>> FindSymbols(InferContext& call,
   return values;
 }
 
+// A bound on the coefficients that arise from putting `symbols` into `expr`, or
+// with none given, on its own.
+long double Reach(const Expr& expr, absl::Span<const Expr> symbols = {}) {
+  long double sum = std::fabs(static_cast<long double>(expr.offset()));
+  for (const Term& term : expr.terms()) {
+    long double product = std::fabs(static_cast<long double>(term.coefficient));
+    for (const AtomRef& atom : term.factors) {
+      if (symbols.empty()) break;
+      product *=
+          atom->kind == Atom::kSymbol
+              ? std::max(Reach(symbols[atom->id]), 1.0L)
+              : std::max(Reach(atom->lhs, symbols), Reach(atom->rhs, symbols));
+    }
+    sum += product;
+  }
+  return sum;
+}
+
 // Whether putting the values in for the symbols keeps `expr` small enough to
 // work with.
 bool StaysTractable(const Expr& expr, absl::Span<const Expr> symbols) {
@@ -164,7 +183,8 @@ Expr Binding::Translate(const Expr& expr) const {
                value->range.max == atom.range.max;
   });
   if (is_same) return expr;
-  if (!StaysTractable(expr, symbols)) {
+  // Coefficients wrap, which could make a false requirement seem to hold.
+  if (Reach(expr, symbols) > INT64_MAX || !StaysTractable(expr, symbols)) {
     is_too_large = true;
     return 0;
   }

@@ -148,6 +148,18 @@ TEST(GraphParserTest, RefusesTextThatWouldExhaustTheStackOrTheMemory) {
   EXPECT_THAT(Error(wide), HasSubstr("may reach at most"));
 }
 
+TEST(GraphParserTest, ACallCannotMeetARequirementByOverflow) {
+  EXPECT_EQ(Error(R"(graph @f {
+    n in 1..  m in 0..
+    input n  input m  input %x: f32[4]
+    %far = as_strided(%x, [n], [m], 0)
+    %y = sum(%far, [0])
+    return %y
+  }
+  graph { input %x: f32[4] call @f(4294967297, 4294967296, %x) return })"),
+            "8:28: a call makes a size's expression too large");
+}
+
 TEST(GraphParserTest, DamagedTextGivesAnErrorOrAGraphThatReadsBack) {
   std::vector<absl::string_view> tokens;
   for (Lexer lexer(kEverything); lexer.Peek().kind != Token::kEnd;) {
