@@ -32,6 +32,20 @@ bool IsReversedContraction(const Kernel& kernel) {
          });
 }
 
+// How deep // and % of axes nest.
+int DivisionDepth(const Expr& expr) {
+  int depth = 0;
+  for (const Term& term : expr.terms()) {
+    for (const AtomRef& atom : term.factors) {
+      if (atom->kind <= Atom::kAxis || atom->axes == 0) continue;
+      const int inner =
+          std::max(DivisionDepth(atom->lhs), DivisionDepth(atom->rhs));
+      depth = std::max(depth, inner + (atom->kind <= Atom::kMod ? 1 : 0));
+    }
+  }
+  return depth;
+}
+
 }  // namespace
 
 StepFootprint::StepFootprint(const Plan& plan, const Step& step)
@@ -101,14 +115,17 @@ bool IsViable(const Plan& plan, const Kernel& kernel) {
   // Code generation grows faster than the body, and registers run out.
   constexpr size_t kMaxNodes = 320;
   constexpr size_t kMaxBuffers = 32;
+  // Each reshaping copy in a chain can double an address.
+  constexpr int kMaxDivisions = 4;
   if (kernel.nodes.size() > kMaxNodes || IsReversedContraction(kernel)) {
     return false;
   }
   absl::flat_hash_set<int> buffers;
   for (const Node& node : kernel.nodes) {
     if (node.kind == Node::kLoad) buffers.insert(node.buffer);
-    // Each reshaping copy in a chain can double an address.
-    if (!IsTractable({node.expr})) return false;
+    if (node.expr.axes() == 0) continue;
+    if (!IsTractable({node.expr}) || DivisionDepth(node.expr) > kMaxDivisions)
+      return false;
   }
   for (const Store& store : kernel.stores) buffers.insert(store.buffer);
   return buffers.size() <= kMaxBuffers && FindFlaw(plan, kernel).empty();

@@ -58,6 +58,17 @@ TEST_F(PipelineTest, AChainThroughViewsIsOneFlatLoop) {
 )");
 }
 
+TEST_F(PipelineTest, AddressesStaySmallInAChainOfReshapingCopies) {
+  Tensor x = Input("f32[4,6]");
+  for (int i = 0; i < 40; ++i) {
+    x = b_("reshape", {b_("permute", {x, List{1, 0}}), List{4, 6}});
+  }
+  EXPECT_LT(Compile({x}).size(), 20);
+  for (const Step& step : plan_.steps) {
+    EXPECT_LT(ToString(step.kernel).size(), 2000);
+  }
+}
+
 TEST_F(PipelineTest, ARowKernelTakesItsProducersAndConsumers) {
   b_.AddSymbol({.min = 1, .hint = 7});
   const Tensor sum =
