@@ -73,6 +73,12 @@ endif()
 add_executable(op_reference EXCLUDE_FROM_ALL tools/op_reference.cc)
 target_link_libraries(op_reference PRIVATE sirocco_symbolic)
 
+find_package(benchmark CONFIG QUIET)
+if(benchmark_FOUND)
+  add_executable(bench_core EXCLUDE_FROM_ALL tools/bench_core.cc)
+  target_link_libraries(bench_core PRIVATE sirocco benchmark::benchmark)
+endif()
+
 if(SIROCCO_BUILD_TESTS)
   add_subdirectory(tests)
 endif()

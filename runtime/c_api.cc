@@ -1,10 +1,9 @@
-// The C interface: statuses, DLPack's types and runtimes.
+// The C interface: statuses and runtimes.
 #include "sirocco/c_api.h"
 
-#include <array>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "runtime/c_api_embedding.h"
 #include "runtime/c_api_internal.h"
 #include "runtime/cpu_device.h"
 #include "runtime/cuda/cuda_platform.h"
@@ -13,20 +12,6 @@
 
 namespace sirocco::c_api {
 namespace {
-
-// In the order of DType.
-constexpr std::array<DLDataType, 10> kDTypes = {{
-    {kDLBool, 8, 1},
-    {kDLUInt, 8, 1},
-    {kDLInt, 8, 1},
-    {kDLInt, 16, 1},
-    {kDLInt, 32, 1},
-    {kDLInt, 64, 1},
-    {kDLFloat, 16, 1},
-    {kDLBfloat, 16, 1},
-    {kDLFloat, 32, 1},
-    {kDLFloat, 64, 1},
-}};
 
 // Codes that the header does not name are reported as our own fault.
 sirocco_code ExportCode(absl::StatusCode code) {
@@ -54,6 +39,15 @@ ParallelFor& DefaultThreads::Get() {
   return *pool_;
 }
 
+sirocco_runtime* NewRuntime(Runtime runtime) {
+  auto threads = std::make_shared<DefaultThreads>();
+  auto embedding = std::make_shared<Embedding>(runtime, threads);
+  return new sirocco_runtime{.runtime = std::move(runtime),
+                             .threads = std::move(threads),
+                             .embedding = std::move(embedding),
+                             .disabled = Environment::Read().disable};
+}
+
 sirocco_status* Export(const absl::Status& status) {
   if (status.ok()) return nullptr;
   return new sirocco_status{ExportCode(status.code()),
@@ -73,50 +67,14 @@ sirocco_status* OutOfMemory() noexcept {
   return &status;
 }
 
-std::optional<DType> FindDType(DLDataType dtype) {
-  if (dtype.lanes != 1) return std::nullopt;
-  for (int i = kDTypes.size() - 1; i >= 0; --i) {
-    if (kDTypes[i].code == dtype.code && kDTypes[i].bits == dtype.bits) {
-      return static_cast<DType>(i);
-    }
-  }
-  return std::nullopt;
-}
-
-std::optional<DeviceId> FindDevice(DLDevice device) {
-  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) {
-    return DeviceId{};
-  }
-  if (device.device_type == kDLCUDA && device.device_id >= 0) {
-    return DeviceId{DeviceId::kCuda, device.device_id};
-  }
-  return std::nullopt;
-}
-
-absl::StatusOr<DType> Import(DLDataType dtype) {
-  if (const std::optional<DType> found = FindDType(dtype)) return *found;
-  return absl::UnimplementedError(absl::StrCat(
-      "DLPack dtype with code ", dtype.code, ", ", dtype.bits, " bits and ",
-      dtype.lanes,
-      " lanes; expected bool, u8, i8 to i64, f16, bf16, f32 or f64"));
-}
-
-absl::StatusOr<DeviceId> Import(DLDevice device) {
-  if (const std::optional<DeviceId> found = FindDevice(device)) return *found;
-  return absl::UnimplementedError(
-      absl::StrCat("DLPack device of type ", device.device_type, " and index ",
-                   device.device_id, "; expected the CPU or a CUDA device"));
-}
-
-DLDataType Export(DType dtype) { return kDTypes[static_cast<int>(dtype)]; }
-
-DLDevice Export(DeviceId device) {
-  return {device.kind == DeviceId::kCpu ? kDLCPU : kDLCUDA, device.index};
-}
-
 }  // namespace sirocco::c_api
 
 using sirocco::c_api::OutOfMemory;
+
+bool sirocco_abi_supports(int32_t major, int32_t minor) {
+  if (major != SIROCCO_ABI_MAJOR) return false;
+  return major == 0 ? minor == SIROCCO_ABI_MINOR : minor <= SIROCCO_ABI_MINOR;
+}
 
 sirocco_status* sirocco_status_new(sirocco_code code, const char* message) {
   try {
@@ -148,10 +106,8 @@ sirocco_status* sirocco_runtime_new(const sirocco_runtime_options* options,
           options->libdevice_paths,
           options->libdevice_paths + options->libdevice_path_count);
     }
-    *runtime = new sirocco_runtime{
-        .runtime = sirocco::Runtime(sirocco::c_api::SystemDevices(paths)),
-        .threads = std::make_shared<sirocco::c_api::DefaultThreads>(),
-        .disabled = sirocco::Environment::Read().disable};
+    *runtime = sirocco::c_api::NewRuntime(
+        sirocco::Runtime(sirocco::c_api::SystemDevices(paths)));
     return absl::OkStatus();
   });
 }

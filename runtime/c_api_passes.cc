@@ -4,17 +4,10 @@
 #include "absl/strings/str_split.h"
 #include "compiler/compiler.h"
 #include "compiler/text.h"
-#include "runtime/c_api_internal.h"
+#include "runtime/c_api_embedding.h"
 
 namespace sirocco::c_api {
 namespace {
-
-// Destroys the host's context once the last copy is gone.
-std::shared_ptr<void> Own(void* context, void (*destroy)(void*)) {
-  return {context, [destroy](void* owned) {
-            if (destroy != nullptr) destroy(owned);
-          }};
-}
 
 void Write(sirocco_writer writer, absl::string_view text) {
   writer.write(writer.context, text.data(), text.size());
@@ -79,21 +72,26 @@ sirocco_status* sirocco_runtime_add_rule(sirocco_runtime* runtime,
                                          const char* name, const char* stage,
                                          const char* pattern) {
   return Guarded([&] {
-    return runtime->runtime.compiler().AddRule(name, stage, pattern);
+    SIROCCO_RETURN_IF_ERROR(
+        runtime->runtime.compiler().AddRule(name, stage, pattern));
+    runtime->embedding->programs()->Clear();
+    return absl::OkStatus();
   });
 }
 
 sirocco_status* sirocco_runtime_add_pass(sirocco_runtime* runtime,
                                          const sirocco_pass* pass) {
   return Guarded([&] {
-    const auto owner = Own(pass->context, pass->destroy);
+    const auto owner = OwnContext(*pass);
     const auto transform = [owner, host = *pass](const std::string& text) {
       return RunHostPass(host, text);
     };
     std::optional<std::string> after;
     if (pass->after != nullptr) after = pass->after;
-    return runtime->runtime.compiler().AddPass(TextPass(pass->name, transform),
-                                               after);
+    SIROCCO_RETURN_IF_ERROR(runtime->runtime.compiler().AddPass(
+        TextPass(pass->name, transform), after));
+    runtime->embedding->programs()->Clear();
+    return absl::OkStatus();
   });
 }
 
@@ -101,7 +99,7 @@ sirocco_status* sirocco_runtime_add_listener(sirocco_runtime* runtime,
                                              const sirocco_listener* listener,
                                              int64_t* id) {
   return Guarded([&]() -> absl::Status {
-    const auto owner = Own(listener->context, listener->destroy);
+    const auto owner = OwnContext(*listener);
     std::optional<Event::Kind> kind;
     if (listener->kind != nullptr) {
       SIROCCO_ASSIGN_OR_RETURN(kind, ParseEventKind(listener->kind));

@@ -1,5 +1,4 @@
 // The C interface: compiling and running programs.
-#include <atomic>
 #include <utility>
 
 #include "absl/container/fixed_array.h"
@@ -10,71 +9,24 @@
 namespace sirocco::c_api {
 namespace {
 
-using Values = absl::FixedArray<sirocco_value, 8>;
-
-void* FirstElement(const DLTensor& tensor) {
-  return static_cast<char*>(tensor.data) + tensor.byte_offset;
-}
-
-sirocco_value ExportValue(const TensorRef& tensor) {
-  return {.is_tensor = true,
-          .tensor = {.data = tensor.data,
-                     .device = Export(tensor.device),
-                     .ndim = static_cast<int32_t>(tensor.shape.size()),
-                     .dtype = Export(tensor.dtype),
-                     .shape = const_cast<int64_t*>(tensor.shape.data()),
-                     .strides = const_cast<int64_t*>(tensor.strides.data())},
-          .owner = tensor.owner,
-          .offset = tensor.offset};
-}
-
-bool HasLayout(const DLTensor& tensor) {
-  return tensor.ndim == 0 || (tensor.ndim > 0 && tensor.shape != nullptr &&
-                              tensor.strides != nullptr);
-}
-
-// This runs for every argument of every call, so it builds no status.
-bool ImportValue(const sirocco_value& value, CallArgument& argument) {
-  argument.is_tensor = value.is_tensor;
-  if (!value.is_tensor) {
-    argument.integer = value.integer;
-    return true;
-  }
-  const DLTensor& tensor = value.tensor;
-  const std::optional<DType> dtype = FindDType(tensor.dtype);
-  const std::optional<DeviceId> device = FindDevice(tensor.device);
-  if (!dtype || !device || !HasLayout(tensor)) return false;
-  const size_t rank = tensor.ndim;
-  argument.tensor = {.data = FirstElement(tensor),
-                     .dtype = *dtype,
-                     .device = *device,
-                     .shape = {tensor.shape, rank},
-                     .strides = {tensor.strides, rank},
-                     .owner = value.owner,
-                     .offset = value.offset};
-  return true;
-}
-
-absl::Status WhyNotImported(const DLTensor& tensor) {
-  SIROCCO_RETURN_IF_ERROR(Import(tensor.dtype).status());
-  SIROCCO_RETURN_IF_ERROR(Import(tensor.device).status());
-  return absl::InvalidArgumentError("a tensor needs a shape and strides");
-}
-
 void TakeMemory(const sirocco_value& value, TensorRef& tensor) {
-  tensor.data = FirstElement(value.tensor);
+  tensor.data =
+      static_cast<char*>(value.tensor.data) + value.tensor.byte_offset;
   tensor.owner = value.owner;
 }
 
 // One call's view of the caller's callbacks.
-class CallbackHost final : public Host, public ParallelFor {
+class CallbackHost final : public Host {
  public:
   CallbackHost(const sirocco_host& host, const sirocco_program& program,
                absl::Span<const CallArgument> arguments)
-      : host_(host), program_(program), arguments_(arguments) {}
+      : host_(host),
+        program_(program),
+        arguments_(arguments),
+        threads_(host, *program.threads) {}
 
   absl::Status Allocate(TensorRef& tensor) override {
-    sirocco_value value = ExportValue(tensor);
+    sirocco_value value = Export(tensor);
     SIROCCO_RETURN_IF_ERROR(Import(host_.allocate(host_.context, &value)));
     TakeMemory(value, tensor);
     return absl::OkStatus();
@@ -88,14 +40,8 @@ class CallbackHost final : public Host, public ParallelFor {
       return absl::InvalidArgumentError(
           "the graph has host calls, and the host has no `call` function");
     }
-    Values in(operands.size());
-    for (size_t i = 0; i < in.size(); ++i) {
-      in[i] = operands[i].is_tensor
-                  ? ExportValue(operands[i].tensor)
-                  : sirocco_value{.integer = operands[i].integer};
-    }
-    Values out(results.size());
-    for (size_t i = 0; i < out.size(); ++i) out[i] = ExportValue(results[i]);
+    const Values in = Export(operands);
+    Values out = Export(results);
     SIROCCO_RETURN_IF_ERROR(Import(host_.call(
         host_.context, id, in.data(), in.size(), out.data(), out.size())));
     for (size_t i = 0; i < out.size(); ++i) TakeMemory(out[i], results[i]);
@@ -107,57 +53,17 @@ class CallbackHost final : public Host, public ParallelFor {
     if (program_.signature) SIROCCO_RETURN_IF_ERROR(EvaluateIntegers(outputs));
     const TensorRef* next = tensors.data();
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!program_.integer_outputs[i]) outputs[i] = ExportValue(*next++);
+      if (!program_.integer_outputs[i]) outputs[i] = Export(*next++);
     }
     return Import(host_.deliver(host_.context, outputs.data(), outputs.size()));
   }
 
-  ParallelFor& threads() override {
-    if (host_.parallel == nullptr || host_.thread_count == nullptr) {
-      return program_.threads->Get();
-    }
-    // Asked here, since thread_count() may be called from any thread.
-    if (thread_count_ == 0) {
-      thread_count_ = std::max(1, host_.thread_count(host_.context));
-    }
-    return *this;
-  }
-
+  ParallelFor& threads() override { return threads_.Get(); }
   absl::StatusOr<void*> Stream(int device_index) override {
-    void* stream = nullptr;
-    if (host_.stream != nullptr) {
-      SIROCCO_RETURN_IF_ERROR(
-          Import(host_.stream(host_.context, device_index, &stream)));
-    }
-    return stream;
-  }
-
-  int thread_count() const override { return thread_count_; }
-
-  // An exception must not unwind through the host's threads, so it is carried
-  // around them.
-  void Run(absl::FunctionRef<void(int)> worker) override {
-    Job job = {.worker = worker};
-    host_.parallel(host_.context, Work, &job);
-    if (job.error) std::rethrow_exception(job.error);
+    return threads_.Stream(device_index);
   }
 
  private:
-  struct Job {
-    absl::FunctionRef<void(int)> worker;
-    std::atomic<bool> failed = false;
-    std::exception_ptr error;
-  };
-
-  static void Work(void* opaque, int32_t index) {
-    Job& job = *static_cast<Job*>(opaque);
-    try {
-      job.worker(index);
-    } catch (...) {
-      if (!job.failed.exchange(true)) job.error = std::current_exception();
-    }
-  }
-
   absl::Status EvaluateIntegers(Values& outputs) const {
     absl::FixedArray<int64_t> symbols(program_.signature->symbol_count());
     SIROCCO_RETURN_IF_ERROR(
@@ -179,7 +85,7 @@ class CallbackHost final : public Host, public ParallelFor {
   const sirocco_host& host_;
   const sirocco_program& program_;
   absl::Span<const CallArgument> arguments_;
-  int thread_count_ = 0;
+  HostThreads threads_;
 };
 
 absl::StatusOr<std::unique_ptr<sirocco_program>> Compile(
@@ -219,7 +125,7 @@ sirocco_status* sirocco_compile(sirocco_runtime* runtime,
                                 sirocco_program** program) {
   return Guarded([&] {
     SIROCCO_ASSIGN_OR_RETURN(const Argument::List imported,
-                             Import(*builder, outputs));
+                             builder->sizes.Import(outputs));
     SIROCCO_ASSIGN_OR_RETURN(std::unique_ptr<sirocco_program> compiled,
                              Compile(*runtime, builder->builder, imported));
     *program = compiled.release();
@@ -233,13 +139,8 @@ sirocco_status* sirocco_program_run(const sirocco_program* program,
                                     const sirocco_value* arguments,
                                     size_t count, const sirocco_host* host) {
   return Guarded([&] {
-    absl::FixedArray<CallArgument, 16> imported(count);
-    for (size_t i = 0; i < count; ++i) {
-      if (!ImportValue(arguments[i], imported[i])) {
-        return Annotate(WhyNotImported(arguments[i].tensor),
-                        absl::StrCat("argument ", i));
-      }
-    }
+    CallArguments imported(count);
+    SIROCCO_RETURN_IF_ERROR(Import(arguments, imported));
     CallbackHost callbacks(*host, *program, imported);
     return program->program->Run(imported, callbacks);
   });

@@ -72,6 +72,11 @@ class Device {
       std::vector<Launch> launches, const std::vector<bool>& in_arena) = 0;
   virtual absl::StatusOr<std::unique_ptr<DeviceCall>> Begin(
       Host& host, int64_t arena_bytes) = 0;
+  // A GPU's memory, for hosts that bring no allocator. It may outlive the
+  // device, and dropping it waits for the work that is queued.
+  virtual absl::StatusOr<std::shared_ptr<void>> Allocate(int64_t /*bytes*/) {
+    return absl::InternalError("the CPU's tensors come from the heap");
+  }
   // Frees idle arenas and scratch. Called when a program is dropped.
   virtual void Trim() = 0;
 };

@@ -154,7 +154,11 @@ Runtime::Runtime(DeviceFactory make_device)
   if (state_->environment.log) compiler().events().Subscribe({}, LogTime);
 }
 
-const Stats& Runtime::stats() const { return *state_->stats; }
+absl::StatusOr<std::shared_ptr<Device>> Runtime::GetDevice(DeviceId id) {
+  return state_->GetDevice(id);
+}
+
+Stats& Runtime::stats() const { return *state_->stats; }
 
 Compiler& Runtime::compiler() { return state_->compiler; }
 

@@ -54,6 +54,9 @@ class Program {
   // FailedPrecondition.
   virtual absl::Status Run(absl::Span<const CallArgument> arguments,
                            Host& host) const = 0;
+  // Whether Run accepts the way in which the arguments overlap.
+  virtual bool AllowsOverlap(
+      absl::Span<const CallArgument> arguments) const = 0;
   virtual const Graph& graph() const = 0;
 };
 
@@ -71,7 +74,8 @@ class Runtime {
   // What Compile makes of `graph`; with `device`, if all of it were there.
   absl::StatusOr<Explanation> Explain(Graph graph,
                                       std::optional<DeviceId> device = {});
-  const Stats& stats() const;
+  absl::StatusOr<std::shared_ptr<Device>> GetDevice(DeviceId id);
+  Stats& stats() const;
 
   // The passes, rules and listeners of this runtime's compiles.
   Compiler& compiler();

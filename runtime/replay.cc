@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <list>
 #include <mutex>
+#include <optional>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/overlap.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
@@ -132,7 +134,8 @@ class CompiledProgram final : public Program {
       : graph_(std::move(graph)),
         signature_(std::move(signature)),
         loaded_(std::move(loaded)),
-        stats_(std::move(stats)) {
+        stats_(std::move(stats)),
+        inputs_(graph_.inputs.size()) {
     const Plan& plan = loaded_.plan;
     std::vector<bool> is_written(plan.buffers.size());
     for (const Step& step : plan.steps) {
@@ -141,7 +144,7 @@ class CompiledProgram final : public Program {
     for (int id = 0; id < std::ssize(plan.buffers); ++id) {
       const Buffer& buffer = plan.buffers[id];
       if (buffer.home != Buffer::kInput) continue;
-      inputs_.push_back({id, buffer.input, buffer.alias, is_written[id]});
+      inputs_[buffer.input] = {id, buffer.alias, is_written[id]};
       writes_inputs_ |= is_written[id];
     }
   }
@@ -163,29 +166,39 @@ class CompiledProgram final : public Program {
 
   const Graph& graph() const override { return graph_; }
 
+  bool AllowsOverlap(absl::Span<const CallArgument> arguments) const override {
+    return !FindClash(arguments);
+  }
+
   absl::Status Run(absl::Span<const CallArgument> arguments,
                    Host& host) const override {
     absl::InlinedVector<int64_t, 8> symbols(signature_.symbol_count());
     SIROCCO_RETURN_IF_ERROR(
         signature_.Bind(arguments, absl::MakeSpan(symbols)));
-    if (writes_inputs_) SIROCCO_RETURN_IF_ERROR(CheckOverlap(arguments));
+    if (const auto clash = FindClash(arguments)) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "inputs '", graph_.inputs[clash->first].name, "' and '",
+          graph_.inputs[clash->second].name,
+          "' overlap and the graph writes one of them, but it was recorded "
+          "for inputs that lie apart"));
+    }
     std::shared_ptr<const BoundPlan> found;
     if (only_bound_ == nullptr) {
       SIROCCO_ASSIGN_OR_RETURN(found, FindOrBind(symbols));
     }
     Call call(loaded_, host, *stats_);
-    for (const InputBuffer& input : inputs_) {
-      call.SetInput(input.buffer, arguments[input.position].tensor);
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const int buffer = inputs_[i].buffer;
+      if (buffer >= 0) call.SetInput(buffer, arguments[i].tensor);
     }
     return call.Run(found ? *found : *only_bound_);
   }
 
  private:
   struct InputBuffer {
-    int buffer;
-    int position;
-    int alias;
-    bool is_written;
+    int buffer = -1;  // None for an integer.
+    int alias = -1;
+    bool is_written = false;
   };
   struct Recent {
     std::vector<int64_t> symbols;
@@ -219,46 +232,26 @@ class CompiledProgram final : public Program {
     return bound;
   }
 
-  absl::Status CheckOverlap(absl::Span<const CallArgument> arguments) const {
-    struct Extent {
-      uintptr_t begin;
-      uintptr_t end;
-      const InputBuffer* input;
-    };
-    absl::InlinedVector<Extent, 16> extents;
-    for (const InputBuffer& input : inputs_) {
-      const TensorRef& tensor = arguments[input.position].tensor;
-      if (std::ranges::find(tensor.shape, 0) != tensor.shape.end()) continue;
-      const int64_t item = ByteSize(tensor.dtype);
-      const auto first = reinterpret_cast<uintptr_t>(tensor.data);
-      Extent extent{first, first + item, &input};
-      for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
-        const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis];
-        (reach < 0 ? extent.begin : extent.end) += reach * item;
+  // Two inputs that overlap against the graph's promise, by position.
+  std::optional<std::pair<int, int>> FindClash(
+      absl::Span<const CallArgument> arguments) const {
+    std::optional<std::pair<int, int>> clash;
+    if (!writes_inputs_) return clash;
+    ForEachOverlap(arguments, [&](int first, int second) {
+      const InputBuffer& a = inputs_[first];
+      const InputBuffer& b = inputs_[second];
+      if (!clash && a.alias != b.alias && (a.is_written || b.is_written)) {
+        clash = {first, second};
       }
-      extents.push_back(extent);
-    }
-    std::ranges::sort(extents, {}, &Extent::begin);
-    for (const auto* a = extents.begin(); a != extents.end(); ++a) {
-      for (const auto* b = a + 1; b != extents.end() && b->begin < a->end;
-           ++b) {
-        if (a->input->alias == b->input->alias) continue;
-        if (!a->input->is_written && !b->input->is_written) continue;
-        return absl::FailedPreconditionError(absl::StrCat(
-            "inputs '", graph_.inputs[a->input->position].name, "' and '",
-            graph_.inputs[b->input->position].name,
-            "' overlap and the graph writes one of them, but it was recorded "
-            "for inputs that lie apart"));
-      }
-    }
-    return absl::OkStatus();
+    });
+    return clash;
   }
 
   Graph graph_;
   Signature signature_;
   LoadedPlan loaded_;
   std::shared_ptr<Stats> stats_;
-  std::vector<InputBuffer> inputs_;
+  std::vector<InputBuffer> inputs_;  // By position.
   bool writes_inputs_ = false;
   std::unique_ptr<const BoundPlan> only_bound_;
   mutable std::mutex mutex_;

@@ -17,10 +17,42 @@ struct Source {
   SymbolRange range;
 };
 
+// A size, stride or integer. Most are a constant or a multiple of one symbol,
+// and these are checked without walking the expression.
+class Formula {
+ public:
+  explicit Formula(Expr expr) : expr_(std::move(expr)) {
+    const absl::Span<const Term> terms = expr_.terms();
+    is_constant_ = terms.empty();
+    if (terms.size() == 1 && expr_.offset() == 0 &&
+        terms[0].factors.size() == 1 &&
+        terms[0].factors[0]->kind == Atom::kSymbol) {
+      symbol_ = terms[0].factors[0]->id;
+      factor_ = terms[0].coefficient;
+    }
+  }
+
+  bool Gives(int64_t value, absl::Span<const int64_t> symbols) const {
+    if (is_constant_) return value == expr_.offset();
+    if (symbol_ >= symbols.size()) return expr_.Evaluate(symbols) == value;
+    int64_t product = 0;
+    return !__builtin_mul_overflow(factor_, symbols[symbol_], &product) &&
+           product == value;
+  }
+
+ private:
+  Expr expr_;
+  bool is_constant_;
+  size_t symbol_ = SIZE_MAX;
+  int64_t factor_ = 0;
+};
+
 struct Expected {
   std::string name;
   std::variant<TensorType, Expr> form;
   OriginRef first_use;
+  std::vector<Formula>
+      formulas;  // Each axis's size and stride, or the integer.
 };
 
 bool HasElements(const TensorRef& tensor) {
@@ -40,19 +72,13 @@ bool HasForm(const CallArgument& argument, const Expected& expected) {
 
 bool HasSizes(const CallArgument& argument, const Expected& expected,
               absl::Span<const int64_t> symbols) {
-  const auto equals = [&](const Expr& expr, int64_t value) {
-    return expr.Evaluate(symbols) == value;
-  };
-  if (!argument.is_tensor) {
-    return equals(std::get<Expr>(expected.form), argument.integer);
-  }
-  const Layout& layout = std::get<TensorType>(expected.form).layout;
+  const Formula* next = expected.formulas.data();
+  if (!argument.is_tensor) return next->Gives(argument.integer, symbols);
   const TensorRef& tensor = argument.tensor;
-  for (int axis = 0; axis < layout.rank(); ++axis) {
-    if (!equals(layout.shape[axis], tensor.shape[axis])) return false;
+  for (size_t axis = 0; axis < tensor.shape.size(); ++axis, next += 2) {
+    if (!next[0].Gives(tensor.shape[axis], symbols)) return false;
     if (tensor.shape[axis] > 1 &&
-        !equals(layout.strides[axis], tensor.strides[axis]) &&
-        HasElements(tensor)) {
+        !next[1].Gives(tensor.strides[axis], symbols) && HasElements(tensor)) {
       return false;
     }
   }
@@ -98,6 +124,13 @@ int64_t ValueAt(const Source& source, const CallArgument& argument) {
 }  // namespace
 
 struct Signature::Checks {
+  // Gives what `misfit` does for the first input that does not fit, and
+  // otherwise `success`. `misfit` takes its position and a maker of the detail.
+  template <typename Result, typename OnMisfit>
+  Result Run(absl::Span<const CallArgument> arguments,
+             absl::Span<int64_t> symbols, Result success,
+             OnMisfit misfit) const;
+
   std::vector<Expected> inputs;
   std::vector<Source> sources;  // By symbol.
 };
@@ -122,17 +155,22 @@ absl::StatusOr<Signature> Signature::Of(const Graph& graph) {
   for (const Input& input : graph.inputs) {
     if (const auto* integer = std::get_if<Expr>(&input.value)) {
       offer(*integer, Source::kInteger, 0);
-      checks->inputs.push_back({input.name, *integer, nowhere});
+      checks->inputs.push_back(
+          {input.name, *integer, nowhere, {Formula(*integer)}});
       continue;
     }
     const Tensor tensor = std::get<Tensor>(input.value);
     const TensorType& type = graph.type(tensor);
+    std::vector<Formula> formulas;
     for (int axis = 0; axis < type.rank(); ++axis) {
+      formulas.emplace_back(type.shape()[axis]);
+      formulas.emplace_back(type.layout.strides[axis]);
       offer(type.shape()[axis], Source::kSize, axis);
       offer(type.layout.strides[axis], Source::kStride, axis);
     }
     const OriginRef& use = first_uses[tensor.id];
-    checks->inputs.push_back({input.name, type, use ? use : nowhere});
+    checks->inputs.push_back(
+        {input.name, type, use ? use : nowhere, std::move(formulas)});
   }
   for (size_t id = 0; id < checks->sources.size(); ++id) {
     if (checks->sources[id].field != Source::kMissing) continue;
@@ -149,6 +187,38 @@ int Signature::symbol_count() const {
   return static_cast<int>(checks_->sources.size());
 }
 
+template <typename Result, typename OnMisfit>
+Result Signature::Checks::Run(absl::Span<const CallArgument> arguments,
+                              absl::Span<int64_t> symbols, Result success,
+                              OnMisfit misfit) const {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!HasForm(arguments[i], inputs[i])) return misfit(i, [] { return ""; });
+    const TensorRef& tensor = arguments[i].tensor;
+    const auto address = reinterpret_cast<uintptr_t>(tensor.data);
+    // x86 reads elements at any address, and weights that are mapped from a
+    // file often lie at odd ones.
+    if (arguments[i].is_tensor && tensor.device.kind != DeviceId::kCpu &&
+        (address & (ByteSize(tensor.dtype) - 1)) != 0) {
+      return misfit(i, [] { return " aligned to its element size"; });
+    }
+  }
+  for (size_t id = 0; id < symbols.size(); ++id) {
+    const Source& source = sources[id];
+    symbols[id] = ValueAt(source, arguments[source.input]);
+    if (symbols[id] < source.range.min || symbols[id] > source.range.max) {
+      return misfit(source.input, [&] {
+        return absl::StrCat(" with s", id, " in ", source.range.ToString());
+      });
+    }
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!HasSizes(arguments[i], inputs[i], symbols)) {
+      return misfit(i, [&] { return ListValues(symbols); });
+    }
+  }
+  return success;
+}
+
 absl::Status Signature::Bind(absl::Span<const CallArgument> arguments,
                              absl::Span<int64_t> symbols) const {
   const std::vector<Expected>& inputs = checks_->inputs;
@@ -156,58 +226,17 @@ absl::Status Signature::Bind(absl::Span<const CallArgument> arguments,
     return absl::InvalidArgumentError(absl::StrCat(
         "got ", arguments.size(), " arguments; expected ", inputs.size()));
   }
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!HasForm(arguments[i], inputs[i]))
-      return Misfit(arguments[i], inputs[i]);
-    const TensorRef& tensor = arguments[i].tensor;
-    const auto address = reinterpret_cast<uintptr_t>(tensor.data);
-    // x86 reads elements at any address, and weights that are mapped from a
-    // file often lie at odd ones.
-    if (arguments[i].is_tensor && tensor.device.kind != DeviceId::kCpu &&
-        (address & (ByteSize(tensor.dtype) - 1)) != 0) {
-      return Misfit(arguments[i], inputs[i], " aligned to its element size");
-    }
-  }
-  for (size_t id = 0; id < symbols.size(); ++id) {
-    const Source& source = checks_->sources[id];
-    symbols[id] = ValueAt(source, arguments[source.input]);
-    if (symbols[id] < source.range.min || symbols[id] > source.range.max) {
-      return Misfit(
-          arguments[source.input], inputs[source.input],
-          absl::StrCat(" with s", id, " in ", source.range.ToString()));
-    }
-  }
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!HasSizes(arguments[i], inputs[i], symbols)) {
-      return Misfit(arguments[i], inputs[i], ListValues(symbols));
-    }
-  }
-  return absl::OkStatus();
+  return checks_->Run(arguments, symbols, absl::OkStatus(),
+                      [&](size_t i, const auto& detail) {
+                        return Misfit(arguments[i], inputs[i], detail());
+                      });
 }
 
-absl::StatusOr<std::vector<CallArgument>> WithParameters(
-    const Graph& graph, absl::Span<const CallArgument> inputs,
-    const ParameterHolder& holder) {
-  const auto count =
-      std::ranges::count(graph.inputs, false, &Input::is_parameter);
-  if (std::ssize(inputs) != count) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("got ", inputs.size(), " arguments; expected ", count));
-  }
-  std::vector<CallArgument> arguments;
-  const CallArgument* next = inputs.data();
-  for (const Input& input : graph.inputs) {
-    if (!input.is_parameter) {
-      arguments.push_back(*next++);
-    } else if (const auto held = holder.find(input.name);
-               held != holder.end()) {
-      arguments.push_back({.tensor = held->second});
-    } else {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the holder has no parameter '", input.name, "'"));
-    }
-  }
-  return arguments;
+bool Signature::Matches(absl::Span<const CallArgument> arguments,
+                        absl::Span<int64_t> symbols) const {
+  return arguments.size() == checks_->inputs.size() &&
+         checks_->Run(arguments, symbols, true,
+                      [](size_t, const auto&) { return false; });
 }
 
 absl::Status CheckRequirements(absl::Span<const Requirement> requirements,

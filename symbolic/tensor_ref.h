@@ -56,6 +56,9 @@ class Signature {
   // expected, and the origin of the first statement that reads the input.
   absl::Status Bind(absl::Span<const CallArgument> arguments,
                     absl::Span<int64_t> symbols) const;
+  // Whether Bind would succeed. It words no error, so a miss is as quick.
+  bool Matches(absl::Span<const CallArgument> arguments,
+               absl::Span<int64_t> symbols) const;
 
  private:
   struct Checks;

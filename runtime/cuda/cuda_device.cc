@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -52,6 +53,23 @@ class CudaDevice final : public Device {
       Host& host, int64_t arena_bytes) override {
     SIROCCO_ASSIGN_OR_RETURN(CudaSession * session, Start());
     return BeginCudaCall(*session, host, arena_bytes);
+  }
+
+  absl::StatusOr<std::shared_ptr<void>> Allocate(int64_t bytes) override {
+    SIROCCO_ASSIGN_OR_RETURN(const CudaSession* session, Start());
+    const std::shared_ptr<CudaContext>& context = session->services().context;
+    const CudaContext::RelaxedScope scope(*context);
+    CUdeviceptr address = 0;
+    SIROCCO_RETURN_IF_ERROR(context->driver().Check(
+        context->driver().cuMemAlloc(&address, std::max<int64_t>(bytes, 1)),
+        "allocate a tensor"));
+    return std::shared_ptr<void>(
+        reinterpret_cast<void*>(address), [context](void* data) {
+          context->Release([&] {
+            context->driver().cuCtxSynchronize();
+            context->driver().cuMemFree(DeviceAddress(data));
+          });
+        });
   }
 
   void Trim() override {

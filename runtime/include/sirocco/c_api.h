@@ -5,6 +5,11 @@
 // null unless a comment allows it, and nothing that an argument points to is
 // kept after the function returns. A builder belongs to one thread at a time;
 // runtimes and programs may be shared.
+//
+// Compatibility: within one major version, no function, struct or enumerator is
+// removed or changes its layout or meaning. A minor version only adds new ones.
+// So a host runs with any library of its major version and at least its minor.
+// While the major version is 0, each minor version counts as a major one.
 #pragma once
 
 #include <dlpack/dlpack.h>
@@ -15,6 +20,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+enum { SIROCCO_ABI_MAJOR = 0, SIROCCO_ABI_MINOR = 1 };
+
+// Whether this library serves a host that was built with that version.
+bool sirocco_abi_supports(int32_t major, int32_t minor);
 
 // Statuses.
 
