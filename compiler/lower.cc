@@ -214,6 +214,7 @@ class Lowering {
     const Statement& statement = *statement_;
     Map(DefineResult(), [&](KernelBuilder& kernel, const Position& position) {
       std::vector<NodeId> operands;
+      operands.reserve(statement.arguments.size());
       for (int i = 0; i < std::ssize(statement.arguments); ++i) {
         operands.push_back(
             kernel.Cast(Operand(kernel, statement.arguments[i], position),

@@ -4,8 +4,14 @@ cmake_minimum_required(VERSION 3.25)
 project(SiroccoPackageTests LANGUAGES C CXX)
 enable_testing()
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
 find_package(Sirocco 0.1 REQUIRED)
+
+add_subdirectory(../../examples examples)
+
+find_program(SIROCCO_COMMAND sirocco REQUIRED NO_SYSTEM_ENVIRONMENT_PATH NO_CMAKE_SYSTEM_PATH)
+add_test(NAME command COMMAND ${SIROCCO_COMMAND} opt --list)
 
 add_test(NAME symbols COMMAND bash ${PROJECT_SOURCE_DIR}/check_symbols.sh
   $<TARGET_FILE:Sirocco::sirocco>)
