@@ -79,7 +79,7 @@ absl::Status Compiler::Run(Compilation& compilation, const PassChoice& passes,
 absl::StatusOr<std::string> Compiler::ListPasses() const {
   SIROCCO_ASSIGN_OR_RETURN(const auto setup, Snapshot());
   std::string text;
-  const auto add_row = [&](auto... cells) {
+  const auto add_row = [&](const auto&... cells) {
     absl::StrAppendFormat(&text, "%-25s %-9s %-16s %s\n", cells...);
   };
   add_row("pass", "kind", "takes", "what it does");

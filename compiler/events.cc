@@ -5,7 +5,6 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
@@ -58,21 +57,30 @@ absl::Status Events::Span(Event::Kind kind,
   describe(event);
   event.time = std::chrono::steady_clock::now();
   for (const auto& listener : listeners) (*listener)(event);
-  event.is_end = event.failed = true;
-  const absl::Cleanup end = [&] {
+  const auto end = [&](bool failed) {
+    event.is_end = true;
+    event.failed = failed;
     const auto now = std::chrono::steady_clock::now();
     event.seconds = std::chrono::duration<double>(now - event.time).count();
     event.time = now;
     for (const auto& listener : listeners) (*listener)(event);
   };
-  absl::Status status = work();
-  event.failed = !status.ok();
+  absl::Status status;
+  try {
+    status = work();
+  } catch (...) {
+    end(/*failed=*/true);
+    throw;
+  }
+  end(!status.ok());
   return status;
 }
 
 void EventTimer::operator()(const Event& event) const {
   const std::scoped_lock lock(state_->mutex);
-  if ((state_->depths[event.thread] += event.is_end ? -1 : 1) > 0) return;
+  int& depth = state_->depths[event.thread];
+  depth += event.is_end ? -1 : 1;
+  if (depth > 0) return;
   state_->depths.erase(event.thread);
   state_->seconds += event.seconds;
 }

@@ -98,7 +98,7 @@ class Merger {
                      consumer.kernel, is_needed);
     if (merged) {
       CountReads(producer, -1);
-      consumer.kernel = *std::move(merged);
+      consumer.kernel = std::move(*merged);
       PrependOrigins(producer, consumer);
     }
     CountReads(consumer, 1);

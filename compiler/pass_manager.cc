@@ -118,7 +118,7 @@ class PassManager::Execution final : public PassRun {
     std::erase_if(results_, [&](const auto& result) {
       return !Contains(pass.preserved, result.first);
     });
-    const absl::Status validity = Verify(compilation_);
+    absl::Status validity = Verify(compilation_);
     if (validity.ok()) return validity;
     return absl::InternalError(
         absl::StrCat("left invalid IR: ", validity.message()));
