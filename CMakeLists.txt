@@ -38,7 +38,7 @@ set_source_files_properties(runtime/cuda/cudnn_graph.cc
 sirocco_add_library(sirocco_symbolic SOURCES ${symbolic_sources}
   LINK sirocco_common)
 sirocco_add_library(sirocco_compiler SOURCES ${compiler_sources}
-  LINK sirocco_symbolic)
+  LINK sirocco_symbolic nlohmann_json::nlohmann_json)
 sirocco_add_library(sirocco_kernels SOURCES ${kernels_sources}
   LINK sirocco_compiler sirocco_llvm)
 sirocco_add_library(sirocco_runtime SOURCES ${runtime_sources}
@@ -52,13 +52,31 @@ if(c_api_sources)
   # Only the C ABI is exported, so a host's own LLVM or Abseil never meets ours.
   set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   add_library(sirocco SHARED)
-  target_link_libraries(sirocco PRIVATE sirocco_c_api PUBLIC sirocco_dlpack)
-  target_include_directories(sirocco INTERFACE runtime/include)
+  target_link_libraries(sirocco PRIVATE sirocco_c_api
+    PUBLIC $<BUILD_INTERFACE:sirocco_dlpack>)
+  target_include_directories(sirocco INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>)
   target_link_options(sirocco PRIVATE
     LINKER:--version-script=${exports} LINKER:--exclude-libs,ALL LINKER:-z,defs)
-  set_target_properties(sirocco PROPERTIES LINK_DEPENDS ${exports})
+  set_target_properties(sirocco PROPERTIES LINK_DEPENDS ${exports}
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
+  add_executable(sirocco_cli tools/cli/main.cc)
+  target_link_libraries(sirocco_cli PRIVATE sirocco CLI11::CLI11)
+  target_compile_options(sirocco_cli PRIVATE -Wall -Wextra -O0) # Builds sooner.
+  set_target_properties(sirocco_cli PROPERTIES OUTPUT_NAME sirocco)
+
+  include(cmake/install.cmake)
   include(cmake/python_package.cmake)
+endif()
+
+add_executable(op_reference EXCLUDE_FROM_ALL tools/op_reference.cc)
+target_link_libraries(op_reference PRIVATE sirocco_symbolic)
+
+find_package(benchmark CONFIG QUIET)
+if(benchmark_FOUND)
+  add_executable(bench_core EXCLUDE_FROM_ALL tools/bench_core.cc)
+  target_link_libraries(bench_core PRIVATE sirocco benchmark::benchmark)
 endif()
 
 if(SIROCCO_BUILD_TESTS)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "symbolic/expr_algebra.h"
 
 namespace sirocco {
 namespace {
@@ -17,6 +18,32 @@ bool Intersect(const std::vector<int>& a, const std::vector<int>& b) {
   return std::ranges::any_of(a, [&](int item) {
     return std::binary_search(b.begin(), b.end(), item);
   });
+}
+
+bool IsReversedContraction(const Kernel& kernel) {
+  if (kernel.kind < Kernel::kMatmul) return false;
+  const auto is_reversed = [&](const Expr& address) {
+    const std::optional<Layout> layout = LayoutOfAddress(kernel, address);
+    return layout && IsReversed(*layout);
+  };
+  return std::ranges::any_of(kernel.stores, is_reversed, &Store::address) ||
+         std::ranges::any_of(kernel.nodes, [&](const Node& node) {
+           return node.kind == Node::kLoad && is_reversed(node.expr);
+         });
+}
+
+// How deep // and % of axes nest.
+int DivisionDepth(const Expr& expr) {
+  int depth = 0;
+  for (const Term& term : expr.terms()) {
+    for (const AtomRef& atom : term.factors) {
+      if (atom->kind <= Atom::kAxis || atom->axes == 0) continue;
+      const int inner =
+          std::max(DivisionDepth(atom->lhs), DivisionDepth(atom->rhs));
+      depth = std::max(depth, inner + (atom->kind <= Atom::kMod ? 1 : 0));
+    }
+  }
+  return depth;
 }
 
 }  // namespace
@@ -53,6 +80,12 @@ std::optional<Layout> LayoutOfAddress(const Kernel& kernel,
   return layout;
 }
 
+bool IsReversed(const Layout& layout) {
+  return std::ranges::any_of(layout.strides, [](const Expr& stride) {
+    return stride.Hint() <= 0 && !ProvablyNonNegative(stride);
+  });
+}
+
 std::optional<Layout> LayoutIfWhole(const Plan& plan, const Kernel& kernel,
                                     int buffer, const Expr& address) {
   std::optional<Layout> layout = LayoutOfAddress(kernel, address);
@@ -82,10 +115,17 @@ bool IsViable(const Plan& plan, const Kernel& kernel) {
   // Code generation grows faster than the body, and registers run out.
   constexpr size_t kMaxNodes = 320;
   constexpr size_t kMaxBuffers = 32;
-  if (kernel.nodes.size() > kMaxNodes) return false;
+  // Each reshaping copy in a chain can double an address.
+  constexpr int kMaxDivisions = 4;
+  if (kernel.nodes.size() > kMaxNodes || IsReversedContraction(kernel)) {
+    return false;
+  }
   absl::flat_hash_set<int> buffers;
   for (const Node& node : kernel.nodes) {
     if (node.kind == Node::kLoad) buffers.insert(node.buffer);
+    if (node.expr.axes() == 0) continue;
+    if (!IsTractable({node.expr}) || DivisionDepth(node.expr) > kMaxDivisions)
+      return false;
   }
   for (const Store& store : kernel.stores) buffers.insert(store.buffer);
   return buffers.size() <= kMaxBuffers && FindFlaw(plan, kernel).empty();

@@ -48,4 +48,8 @@ void RenameBuffers(const std::vector<int>& renamed, Step& step);
 // Puts the origins of `earlier` before those of `step`, each once.
 void PrependOrigins(const Step& earlier, Step& step);
 
+// Whether some stride is negative. Contractions are kept from such layouts,
+// which the vendors' libraries do not take.
+bool IsReversed(const Layout& layout);
+
 }  // namespace sirocco

@@ -38,10 +38,11 @@ struct Producer {
 
 class Inliner {
  public:
-  Inliner(Compilation& compilation, bool into_contractions)
-      : compilation_(compilation),
-        plan_(*compilation.plan),
-        into_contractions_(into_contractions),
+  // Works on contractions if given their targets, and otherwise on the rest.
+  Inliner(Plan& plan, const Targets* targets)
+      : targets_(targets),
+        plan_(plan),
+        into_contractions_(targets != nullptr),
         readers_(plan_.buffers.size()),
         writers_(plan_.buffers.size()),
         last_write_(plan_.buffers.size(), -1),
@@ -68,6 +69,9 @@ class Inliner {
       if (footprint.writes_input) last_input_write_ = index;
       OfferAsProducer(index, std::move(footprint));
     }
+    std::erase_if(plan_.steps, [](const Step& step) {
+      return step.kind == Step::kKernel && step.kernel.stores.empty();
+    });
     return changed;
   }
 
@@ -134,7 +138,7 @@ class Inliner {
         !PaysOff(buffer, step.kernel)) {
       return false;
     }
-    const Step& source = plan_.steps[producer->step];
+    Step& source = plan_.steps[producer->step];
     KernelBuilder builder(step.kernel);
     const auto recompute = [&](Node& node) {
       if (node.kind != Node::kLoad || node.buffer != buffer) return kNoNode;
@@ -146,19 +150,23 @@ class Inliner {
     }
     Kernel fused = std::move(builder).Finish();
     if (!IsViable(plan_, fused) ||
-        (into_contractions_ &&
-         !compilation_.target(step.device).Accepts(fused))) {
+        (into_contractions_ && !targets_->at(step.device)->Accepts(fused))) {
       return false;
     }
     CountReads(step.kernel, -1);
     CountReads(fused, 1);
-    if (readers_[buffer] == 0) CountReads(source.kernel, -1);
     step.kernel = std::move(fused);
     PrependOrigins(source, step);
+    if (readers_[buffer] == 0) {
+      // At once, or a chain would hold a copy of each of its prefixes.
+      CountReads(source.kernel, -1);
+      source = {};
+      producers_[buffer].reset();
+    }
     return true;
   }
 
-  const Compilation& compilation_;
+  const Targets* targets_;
   Plan& plan_;
   bool into_contractions_;
   // By buffer. Readers count loads at distinct addresses, and the host.
@@ -172,11 +180,12 @@ class Inliner {
 }  // namespace
 
 absl::StatusOr<bool> InlineIntoLoops(Compilation& compilation) {
-  return Inliner(compilation, false).Run();
+  return Inliner(*compilation.plan, nullptr).Run();
 }
 
-absl::StatusOr<bool> InlineIntoContractions(Compilation& compilation) {
-  return Inliner(compilation, true).Run();
+absl::StatusOr<bool> InlineIntoContractions(PassRun& run) {
+  SIROCCO_ASSIGN_OR_RETURN(const auto* targets, run.Get<Targets>(kTargets));
+  return Inliner(*run.compilation().plan, targets).Run();
 }
 
 }  // namespace sirocco

@@ -12,17 +12,16 @@ constexpr int kWindow = 512;
 
 class Merger {
  public:
-  explicit Merger(Compilation& compilation)
-      : compilation_(compilation),
-        plan_(*compilation.plan),
-        readers_(plan_.buffers.size()) {
+  Merger(Plan& plan, const Targets& targets)
+      : targets_(targets), plan_(plan), readers_(plan_.buffers.size()) {
     for (const Step& step : plan_.steps) CountReads(step, 1);
   }
 
-  bool Run() {
+  bool Run(const std::vector<StepFootprint>& footprints) {
     const size_t count = plan_.steps.size();
+    auto footprint = footprints.begin();
     for (Step& step : std::exchange(plan_.steps, {})) {
-      footprints_.emplace_back(plan_, step);
+      footprints_.push_back(*footprint++);
       plan_.steps.push_back(std::move(step));
       std::optional<int> position = static_cast<int>(plan_.steps.size()) - 1;
       while (position) position = MergeWithAProducer(*position);
@@ -95,19 +94,18 @@ class Merger {
              plan_.buffers[buffer].home != Buffer::kArena;
     };
     std::optional<Kernel> merged =
-        MergeKernels(plan_, compilation_.target(consumer.device),
-                     producer.kernel, consumer.kernel, is_needed);
-    const bool succeeded = merged.has_value();
-    if (succeeded) {
+        MergeKernels(plan_, *targets_.at(consumer.device), producer.kernel,
+                     consumer.kernel, is_needed);
+    if (merged) {
       CountReads(producer, -1);
-      consumer.kernel = *std::move(merged);
+      consumer.kernel = std::move(*merged);
       PrependOrigins(producer, consumer);
     }
     CountReads(consumer, 1);
-    return succeeded;
+    return merged.has_value();
   }
 
-  const Compilation& compilation_;
+  const Targets& targets_;
   Plan& plan_;
   std::vector<int> readers_;  // How many steps read each buffer.
   std::vector<StepFootprint> footprints_;
@@ -115,8 +113,11 @@ class Merger {
 
 }  // namespace
 
-absl::StatusOr<bool> MergeSteps(Compilation& compilation) {
-  return Merger(compilation).Run();
+absl::StatusOr<bool> MergeSteps(PassRun& run) {
+  SIROCCO_ASSIGN_OR_RETURN(const auto* targets, run.Get<Targets>(kTargets));
+  SIROCCO_ASSIGN_OR_RETURN(const auto* footprints,
+                           run.Get<std::vector<StepFootprint>>(kFootprints));
+  return Merger(*run.compilation().plan, *targets).Run(*footprints);
 }
 
 }  // namespace sirocco

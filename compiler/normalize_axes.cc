@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <limits>
 #include <numeric>
 
@@ -96,7 +97,7 @@ bool SortAxes(Kernel& kernel, int first, int end) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int axis) {
     const int64_t stride = widest.Stride(first + axis).value_or(1).Hint();
-    return stride != 0 ? stride : std::numeric_limits<int64_t>::max();
+    return stride != 0 ? std::abs(stride) : std::numeric_limits<int64_t>::max();
   });
   if (std::ranges::is_sorted(order)) return false;
   Shape extents;
@@ -118,8 +119,9 @@ bool IsMoreRows(const Kernel& kernel, int axis) {
   if (kernel.kind < Kernel::kMatmul || kernel.causal) return false;
   if (axis + 1 != kernel.m_axis()) return false;
   const bool is_matmul = kernel.kind == Kernel::kMatmul;
-  const Node& main =
-      kernel.nodes[kernel.Find(is_matmul ? Node::kDot : Node::kAttend)];
+  const NodeId found = kernel.Find(is_matmul ? Node::kDot : Node::kAttend);
+  if (found == kNoNode) return false;  // Folded away, which Verify reports.
+  const Node& main = kernel.nodes[found];
   const uint64_t shared = kernel.nodes[main.operands[1]].axes |
                           kernel.nodes[main.operands[is_matmul ? 1 : 2]].axes;
   return ((shared >> axis) & 1) == 0;

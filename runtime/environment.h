@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "absl/strings/string_view.h"
 
@@ -16,15 +15,19 @@ struct Environment {
   // SIROCCO_LOG=1: compile times, and why a GPU call took a slower way, go to
   // standard error.
   bool log = false;
-  // SIROCCO_DUMP: a comma list of passes, or "all", whose output goes there
-  // too.
-  std::vector<std::string> dumped_passes;
-
+  // SIROCCO_DUMP, SIROCCO_DUMP_BEFORE and SIROCCO_DUMP_WRAP: the passes after
+  // which, before which and around which the IR goes there too.
+  std::string dump_after;
+  std::string dump_before;
+  std::string dump_wrap;
+  // SIROCCO_DUMP_RULES: the rules whose rewrites go there.
+  std::string dump_rules;
+  // SIROCCO_REPRODUCER_DIR: the folder in which a failed compile leaves a file.
+  std::string reproducer_dir;
   // SIROCCO_DEPENDENT_LAUNCH=1: a GPU kernel may start before the one ahead of
   // it has ended. It stays off by default until it has passed on hardware.
   bool dependent_launch = false;
 
-  bool Dumps(absl::string_view pass) const;
   void Log(absl::string_view line) const;
 };
 

@@ -15,6 +15,10 @@
 
 namespace sirocco {
 
+class Compiler;
+class Events;
+struct Compilation;
+
 // Running totals.
 struct Stats {
   std::atomic<int64_t> recordings = 0;
@@ -50,6 +54,9 @@ class Program {
   // FailedPrecondition.
   virtual absl::Status Run(absl::Span<const CallArgument> arguments,
                            Host& host) const = 0;
+  // Whether Run accepts the way in which the arguments overlap.
+  virtual bool AllowsOverlap(
+      absl::Span<const CallArgument> arguments) const = 0;
   virtual const Graph& graph() const = 0;
 };
 
@@ -67,7 +74,16 @@ class Runtime {
   // What Compile makes of `graph`; with `device`, if all of it were there.
   absl::StatusOr<Explanation> Explain(Graph graph,
                                       std::optional<DeviceId> device = {});
-  const Stats& stats() const;
+  absl::StatusOr<std::shared_ptr<Device>> GetDevice(DeviceId id);
+  Stats& stats() const;
+
+  // The passes, rules and listeners of this runtime's compiles.
+  Compiler& compiler();
+  // As Compiler::Run, for this runtime's devices. With `generate_code`, goes on
+  // to compile the kernels.
+  absl::Status RunPasses(Compilation& compilation,
+                         const std::optional<std::vector<std::string>>& passes,
+                         bool generate_code, const Events& events);
 
   struct State;
 

@@ -35,8 +35,34 @@ std::optional<DType> MainType(const Graph& graph, const Statement& statement) {
   return std::nullopt;
 }
 
+// The first tensor operand, if it is static and row-major and the rest
+// broadcast to it. Most statements are so, and recording them must be quick.
+const TensorType* PlainOperand(const InferContext& call) {
+  const TensorType* first = nullptr;
+  for (const Argument& argument : call.statement().arguments) {
+    const TensorType* operand = call.TypeIfTensor(argument);
+    if (first == nullptr) {
+      first = operand;
+    } else if (operand &&
+               !PlainlyBroadcasts(operand->shape(), first->shape())) {
+      return nullptr;
+    }
+  }
+  int64_t stride = 1;
+  for (int axis = first->rank() - 1; axis >= 0; --axis) {
+    const int64_t size = first->shape()[axis].constant().value_or(0);
+    if (size == 0 || first->layout.strides[axis] != stride) return nullptr;
+    stride *= size;
+  }
+  return first;
+}
+
 // The operands' common shape, laid out like the first that spans all of it.
 absl::StatusOr<TensorType> BroadcastType(InferContext& call, DType dtype) {
+  if (const TensorType* plain = PlainOperand(call)) {
+    return TensorType{
+        dtype, plain->device, {plain->shape(), plain->layout.strides}};
+  }
   Shape shape;
   std::vector<const Layout*> layouts;
   for (const Argument& argument : call.statement().arguments) {
@@ -55,6 +81,13 @@ absl::StatusOr<TensorType> BroadcastType(InferContext& call, DType dtype) {
     break;
   }
   return type;
+}
+
+Inferred InferMap(InferContext& call, DType dtype, int results = 1) {
+  SIROCCO_ASSIGN_OR_RETURN(TensorType type, BroadcastType(call, dtype));
+  std::vector<TensorType> types(results - 1, type);
+  types.push_back(std::move(type));
+  return types;
 }
 
 Inferred InferScalarOp(InferContext& call) {
@@ -78,9 +111,7 @@ Inferred InferScalarOp(InferContext& call) {
     return call.Error("operand ", i, " is ", operand->ToString(), "; expected ",
                       Name(fixed.value_or(*main)));
   }
-  SIROCCO_ASSIGN_OR_RETURN(TensorType type,
-                           BroadcastType(call, def.ResultType(*main)));
-  return {{type}};
+  return InferMap(call, def.ResultType(*main));
 }
 
 absl::Status EvaluateScalarOp(EvaluateContext& call) {
@@ -105,10 +136,7 @@ absl::Status EvaluateScalarOp(EvaluateContext& call) {
 }
 
 Inferred InferCast(InferContext& call) {
-  SIROCCO_ASSIGN_OR_RETURN(
-      TensorType type,
-      BroadcastType(call, call.statement().Get<DType>("dtype")));
-  return {{type}};
+  return InferMap(call, call.statement().Get<DType>("dtype"));
 }
 
 absl::Status EvaluateCast(EvaluateContext& call) {
@@ -127,14 +155,11 @@ Inferred InferFloatMap(InferContext& call) {
     SIROCCO_RETURN_IF_ERROR(
         call.RequireSameDType(first, *call.TypeIfTensor(argument)));
   }
-  SIROCCO_ASSIGN_OR_RETURN(TensorType type, BroadcastType(call, first.dtype));
-  return std::vector<TensorType>(kResults, type);
+  return InferMap(call, first.dtype, kResults);
 }
 
 Inferred InferRelu(InferContext& call) {
-  SIROCCO_ASSIGN_OR_RETURN(TensorType type,
-                           BroadcastType(call, call.type("x").dtype));
-  return {{type}};
+  return InferMap(call, call.type("x").dtype);
 }
 
 absl::Status EvaluateRelu(EvaluateContext& call) {
@@ -198,12 +223,82 @@ absl::Status EvaluateComplexPow(EvaluateContext& call) {
 }
 
 template <double (*Function)(double)>
-OpDef Activation(absl::string_view name) {
+OpDef Activation(absl::string_view name, absl::string_view doc) {
   return {name,
+          doc,
           OpKind::kComposite,
           {{"x"}},
           InferFloatMap<1>,
           EvaluateActivation<Function>};
+}
+
+absl::string_view DocOf(ScalarOp op) {
+  using enum ScalarOp;
+  switch (op) {
+    case kAdd:
+      return "`a + b`.";
+    case kSub:
+      return "`a - b`.";
+    case kMul:
+      return "`a * b`.";
+    case kNeg:
+      return "`-a`.";
+    case kAbs:
+      return "The magnitude.";
+    case kMin:
+    case kMax:
+      return "The lesser, or the greater. NaN wins.";
+    case kFloorDiv:
+      return "Python's `a // b`.";
+    case kTruncDiv:
+      return "The quotient, rounded towards 0.";
+    case kMod:
+      return "Python's `a % b`.";
+    case kFmod:
+      return "C's `a % b` and `fmod`.";
+    case kPow:
+      return "A power. A negative integer exponent gives 0, unless the base is "
+             "1 or -1.";
+    case kAnd:
+    case kOr:
+    case kXor:
+    case kNot:
+      return "Bitwise on integers, and logical on bool.";
+    case kShiftLeft:
+      return "`a << b`, or 0 if `b` is negative or past the width.";
+    case kShiftRight:
+      return "`a >> b`, or the sign if `b` is negative or past the width.";
+    case kEq:
+    case kNe:
+    case kLt:
+    case kLe:
+    case kGt:
+    case kGe:
+      return "Compares, and gives bool.";
+    case kWhere:
+      return "`b` where the bool `a` holds, and `c` elsewhere.";
+    case kIsNan:
+    case kIsInf:
+    case kIsFinite:
+      return "Classifies, and gives bool.";
+    case kDiv:
+      return "`a / b`.";
+    case kRsqrt:
+      return "`1 / sqrt(a)`.";
+    case kRound:
+      return "Rounds ties to even.";
+    case kGamma:
+      return "C's `tgamma`.";
+    case kPowI:
+      return "`a` to the power of the i32 `b`.";
+    case kModfFraction:
+    case kModfWhole:
+    case kFrexpMantissa:
+    case kFrexpExponent:
+      return "One result of `modf` or `frexp`.";
+    default:
+      return "As in C's math library.";
+  }
 }
 
 }  // namespace
@@ -225,26 +320,32 @@ std::vector<OpDef> ElementwiseOps() {
   constexpr OpKind kComposite = OpKind::kComposite;
   std::vector<OpDef> ops = {
       {"cast",
+       "Converts to `dtype`. It always makes new storage, so it is also the "
+       "copy.",
        OpKind::kCast,
        {{"x"}, {"dtype", Parameter::kDType}},
        InferCast,
        EvaluateCast},
-      {"relu", kComposite, {{"x"}}, InferRelu, EvaluateRelu},
-      Activation<Sigmoid>("sigmoid"),
-      Activation<Silu>("silu"),
-      Activation<Gelu>("gelu"),
-      Activation<GeluTanh>("gelu_tanh"),
+      {"relu", "`max(x, 0)`.", kComposite, {{"x"}}, InferRelu, EvaluateRelu},
+      Activation<Sigmoid>("sigmoid", "`1 / (1 + exp(-x))`."),
+      Activation<Silu>("silu", "`x * sigmoid(x)`."),
+      Activation<Gelu>("gelu", "`x * (1 + erf(x / sqrt(2))) / 2`."),
+      Activation<GeluTanh>("gelu_tanh",
+                           "The approximation of `gelu` by `tanh`."),
       {"modf",
+       "Gives the fraction and the whole part, each with the sign of `x`.",
        kComposite,
        {{"x"}},
        InferFloatMap<2>,
        EvaluatePair<kModfFraction, kModfWhole>},
       {"frexp",
+       "Gives the mantissa and the i32 exponent.",
        kComposite,
        {{"x"}},
        InferFrexp,
        EvaluatePair<kFrexpMantissa, kFrexpExponent>},
       {"complex_pow",
+       "Gives the real and imaginary parts of a complex power.",
        kComposite,
        {{"base_re"}, {"base_im"}, {"exponent_re"}, {"exponent_im"}},
        InferFloatMap<2>,
@@ -255,8 +356,9 @@ std::vector<OpDef> ElementwiseOps() {
                                          {"b", Parameter::kOperand},
                                          {"c", Parameter::kOperand}};
     parameters.resize(def.arity);
-    ops.push_back({def.name, OpKind::kElementwise, std::move(parameters),
-                   InferScalarOp, EvaluateScalarOp, def.op});
+    ops.push_back({def.name, DocOf(def.op), OpKind::kElementwise,
+                   std::move(parameters), InferScalarOp, EvaluateScalarOp,
+                   def.op});
   }
   return ops;
 }

@@ -141,8 +141,9 @@ Inferred InferWriteOf(InferContext& call, absl::string_view source,
       call.RequireBroadcastsTo(call.type(source).shape(), shape));
   const Expr has_elements = Min(x.layout.ElementCount(), 1);
   for (int axis = 0; axis < x.rank(); ++axis) {
+    const Expr& stride = x.layout.strides[axis];
     SIROCCO_RETURN_IF_ERROR(call.RequireAtMost(
-        Min(x.shape()[axis] - 1, has_elements), x.layout.strides[axis],
+        Min(x.shape()[axis] - 1, has_elements), Max(stride, -stride),
         "cannot write to a broadcast tensor, whose elements share memory"));
   }
   return std::vector<TensorType>();
@@ -192,8 +193,10 @@ Inferred InferTransfer(InferContext& call) {
   return {{call.NewType(x.dtype, x.shape())}};
 }
 
-Inferred InferHostCall(InferContext& call) {
-  return call.Error("only Builder::HostCall knows the results' types");
+// For the ops whose results the builder is told, or takes from a callee.
+Inferred InferNothing(InferContext& call) {
+  return call.Error(
+      "only the builder's own call for it knows the results' types");
 }
 
 absl::Status EvaluateHostCall(EvaluateContext& call) {
@@ -231,26 +234,35 @@ std::vector<OpDef> MovementOps() {
   const Parameter wrap = {"wrap", kFlag, false};
   return {
       {"full",
+       "A tensor that holds `value` everywhere.",
        OpKind::kFull,
        {{"shape", kIntegers}, {"value", kOperand}, {"dtype", kDType}, device},
        InferFull,
        [](EvaluateContext& call) { return EvaluateFill(call, "value"); }},
       {"iota",
+       "The i64 values from 0 to `size` - 1.",
        OpKind::kIota,
        {{"size", kInteger}, device},
        InferIota,
        EvaluateIota},
       {"concat",
+       "Joins `tensors` along `axis`.",
        OpKind::kConcat,
        {{"tensors", kTensors}, {"axis", kAxis}},
        InferConcat,
        EvaluateConcat},
       {"gather",
+       "`result[p..., r...] = x[indices[0][p...], indices[1][p...], ..., "
+       "r...]`, where the i32 or i64 `indices` broadcast together. With "
+       "`wrap`, a negative index counts from the end. A bad index is an "
+       "OutOfRange error.",
        OpKind::kGather,
        {{"x"}, {"indices", kTensors}, wrap},
        InferGather,
        EvaluateGather},
       {"scatter_",
+       "Writes or adds `values`, broadcast, to the elements that `gather` "
+       "would read. No results.",
        OpKind::kScatter,
        {{"x"},
         {"indices", kTensors},
@@ -259,17 +271,32 @@ std::vector<OpDef> MovementOps() {
         wrap},
        InferScatter,
        EvaluateScatter},
-      {"copy_", OpKind::kWrite, {{"x"}, {"source"}}, InferWrite, EvaluateWrite},
+      {"copy_",
+       "Writes `source`, broadcast, over `x`. It reads all of `source` first, "
+       "however they overlap. No results.",
+       OpKind::kWrite,
+       {{"x"}, {"source"}},
+       InferWrite,
+       EvaluateWrite},
       {"to_device",
+       "A copy on `device`.",
        OpKind::kTransfer,
        {{"x"}, {"device", kDevice}},
        InferTransfer,
        [](EvaluateContext& call) { return EvaluateFill(call, "x"); }},
       {"host_call",
+       "Has the host compute new tensors from tensors and integers, which it "
+       "must not write. Host calls run in order, even when their results are "
+       "unused.",
        OpKind::kHostCall,
        {{"id", kInteger}, {"operands", kList}, {"name", kText}},
-       InferHostCall,
+       InferNothing,
        EvaluateHostCall},
+      {"call",
+       "Runs the body of a layer, a named graph or a function. See ir.md.",
+       OpKind::kCall,
+       {{"arguments", kList}, {"keywords", kList}},
+       InferNothing},
   };
 }
 

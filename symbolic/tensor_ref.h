@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -31,6 +33,14 @@ struct CallArgument {
   int64_t integer = 0;
 };
 
+// A graph's weights, by name.
+using ParameterHolder = std::map<std::string, TensorRef>;
+
+// A call's arguments: the parameters from `holder`, and `inputs` for the rest.
+absl::StatusOr<std::vector<CallArgument>> WithParameters(
+    const Graph& graph, absl::Span<const CallArgument> inputs,
+    const ParameterHolder& holder);
+
 // Finds the symbols' values from a call's arguments, and checks the arguments
 // against the graph's inputs. Built once per graph; Bind is on every call's
 // path, so static inputs cost a few comparisons each and nothing is allocated.
@@ -46,6 +56,9 @@ class Signature {
   // expected, and the origin of the first statement that reads the input.
   absl::Status Bind(absl::Span<const CallArgument> arguments,
                     absl::Span<int64_t> symbols) const;
+  // Whether Bind would succeed. It words no error, so a miss is as quick.
+  bool Matches(absl::Span<const CallArgument> arguments,
+               absl::Span<int64_t> symbols) const;
 
  private:
   struct Checks;
