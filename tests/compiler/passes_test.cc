@@ -96,6 +96,35 @@ TEST(PassesTest, InlineIntoLoops) {
                        "return b2", "return b1, b2"));
 }
 
+TEST(PassesTest, ShareRepeatedSteps) {
+  const std::string before = R"(plan {
+  b0: f32[4] input 0
+  b1: f32[4]
+  b2: f32[4]
+  b3: f32[4] host_allocated
+  pointwise outer[4] inner[] {
+    v0: f32 = b0[i0]
+    v1: f32 = exp(v0)
+    b1[i0] = v1
+  }
+  pointwise outer[4] inner[] {
+    v0: f32 = b0[i0]
+    v1: f32 = exp(v0)
+    b2[i0] = v1
+  }
+  pointwise outer[4] inner[] {
+    v0: f32 = b2[i0]
+    b3[i0] = v0
+  }
+  return b3
+}
+)";
+  EXPECT_EQ(Opt("share_repeated_steps", before),
+            With(before, "= b2[i0]", "= b1[i0]"));
+  ExpectLeftAlone("share_repeated_steps",
+                  With(before, "exp(v0)\n    b2", "sin(v0)\n    b2"));
+}
+
 TEST(PassesTest, MergeSteps) {
   EXPECT_EQ(Opt("merge_steps", kChain), kFusedChain);
   ExpectLeftAlone("merge_steps", kChain, /*accepts=*/false);
