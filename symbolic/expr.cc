@@ -114,7 +114,8 @@ std::optional<int64_t> EvaluateWith(const Expr& expr, Lookup lookup) {
 }
 
 std::string Grouped(const Expr& expr) {
-  const bool plain = expr.constant() || expr.AsAtom() != nullptr;
+  // A bare minus sign would read back as that of the whole term.
+  const bool plain = expr.constant() >= 0 || expr.AsAtom() != nullptr;
   return plain ? expr.ToString() : absl::StrCat("(", expr.ToString(), ")");
 }
 

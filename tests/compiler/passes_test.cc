@@ -237,6 +237,11 @@ TEST(PlanTextTest, AnErrorGivesLineAndColumn) {
   }
 }
 
+TEST(PlanTextTest, ANegativeDividendReadsBack) {
+  const std::string text = With(kBound, "b0[i0]", "b0[((-1) % s0)]");
+  EXPECT_EQ(Opt("", text), text);
+}
+
 TEST(PlanTextTest, LineEndsMarksTabsAndCommentsChangeNothing) {
   EXPECT_EQ(Opt("", "\xEF\xBB\xBF" + With(With(kChain, "\n", " # note\r\n\r\n"),
                                           "  ", "\t")),
