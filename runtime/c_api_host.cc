@@ -15,22 +15,21 @@ constexpr size_t kAlignment = 64;
 
 // A T with `extra` bytes after it, which saves a second allocation.
 template <typename T>
-struct WithTail {
-  static T* New(size_t extra) {
-    return ::new (::operator new(sizeof(T) + extra)) T();
-  }
-  static void Delete(T* object) {
-    object->~T();
-    ::operator delete(object);
-  }
-  void* tail() { return static_cast<T*>(this) + 1; }
-};
+T* NewWithTail(size_t extra) {
+  return ::new (::operator new(sizeof(T) + extra)) T;
+}
+
+template <typename T>
+void DeleteWithTail(T* object) {
+  object->~T();
+  ::operator delete(object);
+}
 
 // A tensor's memory: the host's, a GPU's, or else the block's tail.
-struct Block : WithTail<Block> {
+struct Block {
   static void Drop(void* owner) {
     auto* block = static_cast<Block*>(owner);
-    if (block != nullptr && --block->references == 0) Delete(block);
+    if (block != nullptr && --block->references == 0) DeleteWithTail(block);
   }
 
   std::atomic<int64_t> references = 1;
@@ -38,26 +37,28 @@ struct Block : WithTail<Block> {
 };
 
 // Its tail is the shape and strides.
-struct Output : WithTail<Output> {
+struct Output {
   static DLManagedTensorVersioned* Of(const TensorRef& tensor) {
-    Output* output = New(2 * tensor.shape.size() * sizeof(int64_t));
+    auto* output =
+        NewWithTail<Output>(2 * tensor.shape.size() * sizeof(int64_t));
+    output->owner = tensor.owner;
+    output->managed = {.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+                       .manager_ctx = output,
+                       .deleter = Drop,
+                       .dl_tensor = Export(tensor).tensor};
     DLTensor& to = output->managed.dl_tensor;
-    to = Export(tensor).tensor;
-    to.shape = static_cast<int64_t*>(output->tail());
+    to.shape = reinterpret_cast<int64_t*>(output + 1);
     to.strides = std::ranges::copy(tensor.shape, to.shape).out;
     std::ranges::copy(tensor.strides, to.strides);
-    output->owner = tensor.owner;
-    output->managed.manager_ctx = output;
     return &output->managed;
   }
   static void Drop(DLManagedTensorVersioned* managed) {
     auto* output = static_cast<Output*>(managed->manager_ctx);
     Block::Drop(output->owner);
-    Delete(output);
+    DeleteWithTail(output);
   }
 
-  DLManagedTensorVersioned managed = {
-      .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION}, .deleter = Drop};
+  DLManagedTensorVersioned managed;
   void* owner = nullptr;  // Null for a view of an argument or a weight.
 };
 
@@ -122,8 +123,8 @@ absl::Status ManagedHost::Allocate(TensorRef& tensor) {
   for (const int64_t size : tensor.shape) bytes *= size;
   if (services_.allocate == nullptr && tensor.device.kind == DeviceId::kCpu) {
     size_t room = bytes + kAlignment;
-    Block* block = Block::New(room);
-    void* data = block->tail();
+    auto* block = NewWithTail<Block>(room);
+    void* data = block + 1;
     tensor.data = std::align(kAlignment, bytes, data, room);
     tensor.owner = block;
     return absl::OkStatus();
@@ -138,7 +139,7 @@ absl::Status ManagedHost::Allocate(TensorRef& tensor) {
         embedding_.programs()->runtime().GetDevice(tensor.device));
     SIROCCO_ASSIGN_OR_RETURN(memory, device->Allocate(bytes));
   }
-  Block* block = Block::New(0);
+  auto* block = NewWithTail<Block>(0);
   tensor.data = memory.get();
   tensor.owner = block;
   block->memory = std::move(memory);

@@ -77,7 +77,9 @@ class CallbackHost final : public Host {
             absl::StrCat("output ", i, ": ", output->ToString(),
                          " overflows or divides by zero"));
       }
-      outputs[i] = {.integer = *value};
+      outputs[i] = Export(TensorRef());
+      outputs[i].is_tensor = false;
+      outputs[i].integer = *value;
     }
     return absl::OkStatus();
   }

@@ -285,9 +285,9 @@ sirocco_value Export(const TensorRef& tensor) {
 Values Export(absl::Span<const CallArgument> arguments) {
   Values values(arguments.size());
   for (size_t i = 0; i < values.size(); ++i) {
-    values[i] = arguments[i].is_tensor
-                    ? Export(arguments[i].tensor)
-                    : sirocco_value{.integer = arguments[i].integer};
+    values[i] = Export(arguments[i].tensor);
+    values[i].is_tensor = arguments[i].is_tensor;
+    values[i].integer = arguments[i].integer;
   }
   return values;
 }

@@ -6,10 +6,11 @@
 
 namespace sirocco {
 
-std::shared_ptr<ProgramCache::Entry> ProgramCache::Find(std::string key) {
+std::shared_ptr<ProgramCache::Entry> ProgramCache::Find(
+    const std::string& key) {
   std::shared_ptr<Entry> evicted;  // Destroyed after the lock is let go.
   const std::scoped_lock lock(mutex_);
-  std::shared_ptr<Entry>& slot = entries_[std::move(key)];
+  std::shared_ptr<Entry>& slot = entries_[key];
   if (slot == nullptr) slot = std::make_shared<Entry>();
   slot->last_used = ++clock_;
   std::shared_ptr<Entry> entry = slot;

@@ -38,7 +38,7 @@ class ProgramCache {
   };
   using Entries = absl::flat_hash_map<std::string, std::shared_ptr<Entry>>;
 
-  std::shared_ptr<Entry> Find(std::string key);
+  std::shared_ptr<Entry> Find(const std::string& key);
 
   Runtime runtime_;
   const size_t capacity_;

@@ -108,7 +108,7 @@ absl::StatusOr<TracedFunction::VariantsRef> TracedFunction::Record(
       frame.depth() > 0 ? frame.variant()->pieces[0].get() : nullptr;
   ++recording_count_;
   Tracer tracer(*programs_, frame, *variant);
-  const absl::Status status = tracer.Trace(function_, contexts);
+  absl::Status status = tracer.Trace(function_, contexts);
   if (tracer.has_diverged()) {
     // The body no longer does what these recorded.
     std::erase_if(variants, [&](const auto& stale) {
