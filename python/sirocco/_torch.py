@@ -135,6 +135,15 @@ def graph_break(module: torch.fx.GraphModule) -> str | None:
     return f"Dynamo broke the graph{''.join(places)}: {cause.reason.strip().splitlines()[0]}"
 
 
+def guard_forward_ad() -> bool:
+    """Whether forward-mode AD is on. Dynamo guards that only if its graph turns it on."""
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import GlobalStateSource
+
+    install_guard(GlobalStateSource().make_guard(GuardBuilder.DUAL_LEVEL))
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
 def restore_checkpoints(module: torch.fx.GraphModule) -> None:
     """Dynamo's stand-in for `checkpoint` would draw other random numbers when it recomputes."""
     from torch._higher_order_ops.wrap import tag_activation_checkpoint as stand_in

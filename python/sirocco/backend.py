@@ -56,6 +56,8 @@ class _Compilation:
     def compile(self, example_inputs: Sequence[Any]) -> Function:
         if self._break and self._options.strict:
             raise Unsupported(self._break)
+        if _torch.guard_forward_ad():
+            raise Unsupported("forward-mode AD is on, and a compiled graph would drop its tangents")
         # Dynamo guards the kind of each tensor, so once is enough.
         for example in example_inputs:
             if isinstance(example, list | tuple | dict):

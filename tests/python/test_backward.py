@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from harness import assert_same, compiled, counting, relative_error, sample
 from torch import nn
+from torch.autograd import forward_ad
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
@@ -158,3 +159,12 @@ def test_a_checkpoint_recomputes_the_same_dropout(device):
     with pytest.warns(sirocco.FallbackWarning):
         actual = gradient(compiled(function, strict=False))
     assert_same(actual, gradient(function))
+
+
+@pytest.mark.filterwarnings("ignore::sirocco.FallbackWarning", "ignore::FutureWarning")
+def test_forward_mode_keeps_its_tangents(device):
+    fast, x = compiled(lambda x: x.sin(), strict=False), sample(5, device=device)
+    fast(x)
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(fast(forward_ad.make_dual(x, torch.ones_like(x)))).tangent
+    assert_same(tangent, x.cos())
