@@ -56,6 +56,12 @@ def is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
+def read_number(tensor: torch.Tensor) -> float:
+    """The one element of a real tensor, also while torch is tracing."""
+    with torch.utils._python_dispatch._disable_current_modes():
+        return tensor.item()
+
+
 def same_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
 

@@ -54,6 +54,10 @@ def compile_fx(
                     )
             except Unsupported as error:
                 raise Unsupported(f"{origin}: {error}") from error
+            if node.target is torch.ops.aten.lift_fresh_copy.default:
+                source: Any = node.args[0]
+                if source.op == "get_attr":
+                    recorder.note_literal(values[node], getattr(module, source.target))
     results = map_arg(graph.output_node().args[0], load)
     return recorder.finish(results), recorder.makes_host_calls  # type: ignore[arg-type]
 

@@ -78,7 +78,12 @@ class Value:
         return self if dtype == self.dtype else self.graph("cast", self, dtype)
 
     def to(self, device: torch.device) -> Value:
-        return self if device == self.device else self.graph("to_device", self, device)
+        if device == self.device:
+            return self
+        # A copy would wait for the GPU, and could not be part of the caller's CUDA graph.
+        if self.id in self.graph.literals:
+            return self.graph("full", (), self.graph.literals[self.id], self.dtype, device)
+        return self.graph("to_device", self, device)
 
     def restride(self, shape: Sequence[Size], strides: Sequence[Size], skip: Size = 0) -> Value:
         """Another layout, which starts `skip` elements after this one."""
@@ -138,6 +143,7 @@ class Graph:
         self.builder = _native.Builder(runtime.core, name, fast_math)
         self.hint = self.builder.hint
         self.newest = -1  # The id of the last tensor made.
+        self.literals: dict[int, Number] = {}  # The tensors of rank 0 that are known, by id.
 
     def adopt(self, infos: Sequence[_native.TensorInfo]) -> list[Value]:
         values = [Value(self, info) for info in infos]

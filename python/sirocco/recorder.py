@@ -46,6 +46,11 @@ class Recorder:
     def constant(self, name: str, item: object) -> Any:
         return self._add_input(name, item, self._wiring.add_extra(item))
 
+    def note_literal(self, value: Any, literal: torch.Tensor) -> None:
+        """`value` is a copy of a tensor that torch made of a number, as in `x[mask] = 0`."""
+        if isinstance(value, Value) and value.rank == 0 and value.device == CPU:
+            self._graph.literals[value.id] = _torch.read_number(literal)
+
     def number(self, example: Any) -> Any:
         """What stands for a Python number, symbolic or not, in a call's arguments."""
         if isinstance(example, torch.SymInt):

@@ -44,6 +44,26 @@ def test_the_caller_captures_a_cuda_graph(warm_calls):
         assert_same(result, chain(x, weight))
 
 
+def test_numbers_that_are_assigned_can_be_captured():
+    """Torch makes each a tensor on the CPU."""
+
+    def function(x):
+        y = x * 2
+        y[y > 1] = 0.5
+        y[:, 0] = 2
+        y[0, 1] = 3
+        return y
+
+    x = sample(4, 5, device="cuda")
+    fast = check(function, x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = fast(x)
+    x.normal_()
+    graph.replay()
+    assert_same(result, function(x))
+
+
 def test_a_graph_that_mixes_devices():
     def function(x, host, scale):
         y = x * scale + (host * 2).cuda()
