@@ -78,7 +78,10 @@ def _used(node: Node) -> set[Any]:
 def _origin(node: Node) -> Origin:
     modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     layer = _layer(next(reversed(modules.values()))[0]) if modules else ""
-    return Origin(_op_name(node.target), layer, *_user_line(node.meta.get("stack_trace") or ""))
+    # The parts of a decomposed op go by the name of the whole.
+    whole = node.meta.get("original_aten")
+    op = whole if whole in aten.decompositions() else node.target
+    return Origin(_op_name(op), layer, *_user_line(node.meta.get("stack_trace") or ""))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -22,6 +22,10 @@ def scatters(x, index):
     return x.scatter(0, index[:, None], 1.0) + 1
 
 
+def scores(x, index):
+    return F.cross_entropy(x.t()[:2], index) + 1
+
+
 def finish(fast, device, *args):
     """A GPU reports a bad index from a later call."""
     fast(*args)
@@ -37,6 +41,7 @@ def finish(fast, device, *args):
         (indexes, "index", IndexError, (4, -5)),
         (gathers, "gather", RuntimeError, (2**40, -1)),
         (scatters, "scatter", RuntimeError, (4, -1)),
+        (scores, "nll_loss", IndexError, (4, -1)),
     ],
 )
 def test_an_index_out_of_range(function, op, kind, bad, device):
