@@ -56,6 +56,12 @@ def is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
+def read_number(tensor: torch.Tensor) -> float:
+    """The one element of a real tensor, also while torch is tracing."""
+    with torch.utils._python_dispatch._disable_current_modes():
+        return tensor.item()
+
+
 def same_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
 
@@ -133,6 +139,15 @@ def graph_break(module: torch.fx.GraphModule) -> str | None:
         return None
     places = [f" at {frame.filename}:{frame.lineno}" for frame in cause.user_stack[-1:]]
     return f"Dynamo broke the graph{''.join(places)}: {cause.reason.strip().splitlines()[0]}"
+
+
+def guard_forward_ad() -> bool:
+    """Whether forward-mode AD is on. Dynamo guards that only if its graph turns it on."""
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import GlobalStateSource
+
+    install_guard(GlobalStateSource().make_guard(GuardBuilder.DUAL_LEVEL))
+    return bool(torch.autograd.forward_ad._current_level >= 0)
 
 
 def restore_checkpoints(module: torch.fx.GraphModule) -> None:

@@ -54,6 +54,10 @@ def compile_fx(
                     )
             except Unsupported as error:
                 raise Unsupported(f"{origin}: {error}") from error
+            if node.target is torch.ops.aten.lift_fresh_copy.default:
+                source: Any = node.args[0]
+                if source.op == "get_attr":
+                    recorder.note_literal(values[node], getattr(module, source.target))
     results = map_arg(graph.output_node().args[0], load)
     return recorder.finish(results), recorder.makes_host_calls  # type: ignore[arg-type]
 
@@ -74,7 +78,10 @@ def _used(node: Node) -> set[Any]:
 def _origin(node: Node) -> Origin:
     modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     layer = _layer(next(reversed(modules.values()))[0]) if modules else ""
-    return Origin(_op_name(node.target), layer, *_user_line(node.meta.get("stack_trace") or ""))
+    # The parts of a decomposed op go by the name of the whole.
+    whole = node.meta.get("original_aten")
+    op = whole if whole in aten.decompositions() else node.target
+    return Origin(_op_name(op), layer, *_user_line(node.meta.get("stack_trace") or ""))
 
 
 @functools.lru_cache(maxsize=1024)
