@@ -239,6 +239,31 @@ bool Signature::Matches(absl::Span<const CallArgument> arguments,
                       [](size_t, const auto&) { return false; });
 }
 
+absl::StatusOr<std::vector<CallArgument>> WithParameters(
+    const Graph& graph, absl::Span<const CallArgument> inputs,
+    const ParameterHolder& holder) {
+  const auto count =
+      std::ranges::count(graph.inputs, false, &Input::is_parameter);
+  if (std::ssize(inputs) != count) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("got ", inputs.size(), " arguments; expected ", count));
+  }
+  std::vector<CallArgument> arguments;
+  const CallArgument* next = inputs.data();
+  for (const Input& input : graph.inputs) {
+    if (!input.is_parameter) {
+      arguments.push_back(*next++);
+    } else if (const auto held = holder.find(input.name);
+               held != holder.end()) {
+      arguments.push_back({.tensor = held->second});
+    } else {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the holder has no parameter '", input.name, "'"));
+    }
+  }
+  return arguments;
+}
+
 absl::Status CheckRequirements(absl::Span<const Requirement> requirements,
                                absl::Span<const int64_t> symbols) {
   for (const Requirement& requirement : requirements) {
