@@ -1,5 +1,6 @@
 #include "runtime/cuda/call.h"
 
+#include <cstring>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -10,6 +11,7 @@ namespace sirocco {
 namespace {
 
 constexpr int64_t kArenaAlignment = 256;
+constexpr int64_t kMaxScalarBytes = 8;
 
 // Makes `stream` wait for the work queued so far on `earlier_stream`.
 absl::Status Follow(const CudaContext& context, CUstream stream,
@@ -92,6 +94,9 @@ class CudaCall final : public DeviceCall {
                                     bytes, stream_),
           "copy");
     }
+    if (from_device.kind == DeviceId::kCpu && IsPlainScalar(from, bytes)) {
+      return SetScalar(to, from, bytes);
+    }
     if (capturing_) {
       return absl::FailedPreconditionError(
           "a copy from " + from_device.ToString() + " to " +
@@ -139,6 +144,31 @@ class CudaCall final : public DeviceCall {
         "copy to the CPU"));
     SIROCCO_RETURN_IF_ERROR(context_.Synchronize(stream_));
     return session_.services().faults->Take(stream_, "this or an earlier call");
+  }
+
+  // Pinned memory is left out, since it may change before the stream gets
+  // there.
+  bool IsPlainScalar(const void* memory, int64_t bytes) const {
+    CUdeviceptr mapped = 0;
+    return bytes <= kMaxScalarBytes &&
+           driver_.cuMemHostGetDevicePointer(&mapped, const_cast<void*>(memory),
+                                             0) != CUDA_SUCCESS;
+  }
+
+  // The value travels in the command, so nothing waits, and the caller's
+  // capture keeps it as it would keep a kernel's argument.
+  absl::Status SetScalar(void* to, const void* from, int64_t bytes) {
+    const int unit = bytes % 4 == 0 && DeviceAddress(to) % 4 == 0 ? 4 : 1;
+    for (int64_t done = 0; done < bytes; done += unit) {
+      uint32_t bits = 0;
+      std::memcpy(&bits, static_cast<const char*>(from) + done, unit);
+      const CUdeviceptr address = DeviceAddress(to) + done;
+      SIROCCO_RETURN_IF_ERROR(driver_.Check(
+          unit == 4 ? driver_.cuMemsetD32Async(address, bits, 1, stream_)
+                    : driver_.cuMemsetD8Async(address, bits, 1, stream_),
+          "copy from the CPU"));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status Upload(void* to, const void* from, int64_t bytes) {

@@ -38,6 +38,8 @@
   X(cuMemHostAlloc, 2020)                     \
   X(cuMemHostGetDevicePointer, 3020)          \
   X(cuMemFreeHost, 2000)                      \
+  X(cuMemsetD8Async, 3020)                    \
+  X(cuMemsetD32Async, 3020)                   \
   X(cuMemcpyHtoDAsync, 3020)                  \
   X(cuMemcpyDtoHAsync, 3020)                  \
   X(cuMemcpyDtoDAsync, 3020)                  \

@@ -83,6 +83,10 @@ class Driver {
   CUresult MemHostGetDevicePointer(CUdeviceptr* address, void* pointer,
                                    unsigned flags);
   CUresult MemFreeHost(void* pointer);
+  CUresult MemsetD8Async(CUdeviceptr to, unsigned char value, size_t count,
+                         CUstream stream);
+  CUresult MemsetD32Async(CUdeviceptr to, unsigned value, size_t count,
+                          CUstream stream);
   CUresult MemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes,
                            CUstream stream);
   CUresult MemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes,
@@ -192,6 +196,8 @@ class Driver {
   CUresult Free(uint64_t address, bool on_host);
   CUresult CheckRange(uint64_t address, size_t bytes);
   CUresult CheckHostRange(const void* pointer, size_t bytes, CUstream stream);
+  CUresult Fill(CUdeviceptr to, uint32_t value, size_t unit, size_t count,
+                CUstream stream);
   CUresult Copy(uint64_t to, uint64_t from, size_t bytes, CUstream stream);
 
   // Null stands for the current context's legacy stream.

@@ -75,9 +75,10 @@ CUresult Driver::MemHostAlloc(void** pointer, size_t bytes,
 
 CUresult Driver::MemHostGetDevicePointer(CUdeviceptr* address, void* pointer,
                                          unsigned flags) {
-  if (flags != 0 || !memory_.FindOn(Allocation::kHost, AddressOf(pointer), 1)) {
-    return Breach(CUDA_ERROR_INVALID_VALUE,
-                  "it takes memory from cuMemHostAlloc, and no flags");
+  if (flags != 0) return Breach(CUDA_ERROR_INVALID_VALUE, "it takes no flags");
+  // Asking about pageable memory breaks no rule.
+  if (!memory_.FindOn(Allocation::kHost, AddressOf(pointer), 1)) {
+    return CUDA_ERROR_INVALID_VALUE;
   }
   *address = AddressOf(pointer);
   return CUDA_SUCCESS;
@@ -126,6 +127,31 @@ CUresult Driver::Copy(uint64_t to, uint64_t from, size_t bytes,
     std::memcpy(target, source, bytes);
     return absl::OkStatus();
   });
+}
+
+CUresult Driver::Fill(CUdeviceptr to, uint32_t value, size_t unit, size_t count,
+                      CUstream stream) {
+  if (to % unit != 0) {
+    return Breach(CUDA_ERROR_INVALID_VALUE, "the address is misaligned");
+  }
+  SIROCCO_RETURN_IF_CUDA_ERROR(CheckRange(to, unit * count));
+  return SubmitTask(stream, [=, this]() -> absl::Status {
+    SIROCCO_ASSIGN_OR_RETURN(std::byte * target,
+                             ReachForCopy(memory_, to, unit * count, true));
+    for (size_t i = 0; i < count; ++i)
+      std::memcpy(target + i * unit, &value, unit);
+    return absl::OkStatus();
+  });
+}
+
+CUresult Driver::MemsetD8Async(CUdeviceptr to, unsigned char value,
+                               size_t count, CUstream stream) {
+  return Fill(to, value, sizeof(value), count, stream);
+}
+
+CUresult Driver::MemsetD32Async(CUdeviceptr to, unsigned value, size_t count,
+                                CUstream stream) {
+  return Fill(to, value, sizeof(value), count, stream);
 }
 
 CUresult Driver::MemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes,

@@ -103,6 +103,8 @@ absl::Span<const Export> AllExports() {
       SIROCCO_DRIVER(MemHostAlloc, kContext, 2020),
       SIROCCO_DRIVER(MemHostGetDevicePointer, kContext, 3020),
       SIROCCO_DRIVER(MemFreeHost, kContext, 2000),
+      SIROCCO_DRIVER(MemsetD8Async, kContext, 3020),
+      SIROCCO_DRIVER(MemsetD32Async, kContext, 3020),
       SIROCCO_DRIVER(MemcpyHtoDAsync, kContext, 3020),
       SIROCCO_DRIVER(MemcpyDtoHAsync, kContext, 3020),
       SIROCCO_DRIVER(MemcpyDtoDAsync, kContext, 3020),

@@ -222,6 +222,38 @@ TEST_F(CudaSmallDeviceTest, JoinsTheCallersCaptureAndOutlivesTheProgram) {
   driver().cuGraphDestroy(graph);
 }
 
+TEST_F(CudaSmallDeviceTest, AScalarFromTheCpuJoinsTheCallersCapture) {
+  const auto program = Compile([](Builder& b, Tensor x) {
+    for (const DType dtype : {DType::kF16, DType::kF64}) {
+      const Tensor scalar = b("full", {Argument::List(), 3, dtype});
+      x = b("mul",
+            {x, b("cast", {b("to_device", {scalar, kCuda0}), DType::kF32})});
+    }
+    return x;
+  });
+  const GpuTensor x = caller.Make(DType::kF32, {2, kColumns}, Values(8, 2));
+  EXPECT_EQ(caller.Read(Unwrap(caller.Run(*program, {x}))), Values(8, 18));
+
+  const CudaContext::Scope scope(*backend.context());
+  caller.set_keeps_allocations(true);
+  absl::StatusOr<GpuTensor> y;
+  CUgraph graph = Unwrap(backend.context()->Capture([&](CUstream stream) {
+    caller.set_stream(stream);
+    y = caller.Run(*program, {x});
+    return y.status();
+  }));
+  const auto stream = MakeStream();
+  caller.set_stream(stream.get());
+  caller.Write(x, Values(8, 5));
+  CUgraphExec replay = nullptr;
+  ASSERT_EQ(driver().cuGraphInstantiateWithFlags(&replay, graph, 0),
+            CUDA_SUCCESS);
+  ASSERT_EQ(driver().cuGraphLaunch(replay, stream.get()), CUDA_SUCCESS);
+  EXPECT_EQ(caller.Read(*y), Values(8, 45));
+  driver().cuGraphExecDestroy(replay);
+  driver().cuGraphDestroy(graph);
+}
+
 TEST_F(CudaSmallDeviceTest, FreesMemoryAndGraphsWhenAProgramIsDropped) {
   auto program = Compile();
   for (int call = 0; call < 4; ++call) CheckSums(caller, *program, 8, call);
