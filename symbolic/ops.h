@@ -86,11 +86,11 @@ Layout SourceInCopy(const Graph& graph, const Statement& statement);
 Scalar NumberOf(const Argument& number, absl::Span<const int64_t> symbols = {});
 // The dtype in which an elementwise statement takes its argument `position`.
 DType OperandType(const Graph& graph, const Statement& statement, int position);
-// Whether an elementwise statement is an error where its divisor is 0. On a GPU
-// it is not, as in eager PyTorch.
+// Whether an elementwise statement is an error where its divisor is 0. An
+// integer division on a GPU is not, as in eager PyTorch.
 bool FaultsOnZeroDivisor(const Graph& graph, const Statement& statement);
 inline constexpr absl::string_view kZeroDivisorProblem =
-    "ZeroDivisionError: integer division by zero";
+    "ZeroDivisionError: division by zero";
 inline constexpr double kGeluCubicTerm = 0.044715;
 // The shape to which a gather's or scatter's indices broadcast, followed by the
 // axes that they leave whole.

@@ -11,6 +11,8 @@ namespace {
 
 using Signature = ScalarOpDef::Signature;
 
+constexpr absl::string_view kCheckedDiv = "checked_div";
+
 // The dtype that an argument must have whatever the others' is.
 std::optional<DType> FixedType(const ScalarOpDef& def, size_t position) {
   if (def.signature == Signature::kSelect && position == 0) return DType::kBool;
@@ -128,7 +130,7 @@ absl::Status EvaluateScalarOp(EvaluateContext& call) {
     for (int i = 0; i < def.arity; ++i) {
       operands[i] = call.Read(statement.arguments[i], index).Cast(types[i]);
     }
-    divides_by_zero |= checks_divisor && operands[1].ToInt() == 0;
+    divides_by_zero |= checks_divisor && operands[1].ToDouble() == 0;
     call.result().Set(index, def.reference(operands));
   });
   if (!divides_by_zero) return absl::OkStatus();
@@ -310,6 +312,7 @@ DType OperandType(const Graph& graph, const Statement& statement,
 }
 
 bool FaultsOnZeroDivisor(const Graph& graph, const Statement& statement) {
+  if (statement.op->name == kCheckedDiv) return !statement.fast_math;
   const TensorType& type = graph.type(statement.results[0]);
   return IsIntegerDivision(statement.op->scalar_op) && IsInteger(type.dtype) &&
          type.device.kind == DeviceId::kCpu;
@@ -326,6 +329,13 @@ std::vector<OpDef> ElementwiseOps() {
        {{"x"}, {"dtype", Parameter::kDType}},
        InferCast,
        EvaluateCast},
+      {kCheckedDiv,
+       "As `div`, but a divisor of 0 is an error, except under fast math.",
+       OpKind::kElementwise,
+       {{"a", Parameter::kOperand}, {"b", Parameter::kOperand}},
+       InferScalarOp,
+       EvaluateScalarOp,
+       kDiv},
       {"relu", "`max(x, 0)`.", kComposite, {{"x"}}, InferRelu, EvaluateRelu},
       Activation<Sigmoid>("sigmoid", "`1 / (1 + exp(-x))`."),
       Activation<Silu>("silu", "`x * sigmoid(x)`."),

@@ -1,4 +1,5 @@
 // Holds each decomposition to its op's own definition, on both devices.
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -27,8 +28,7 @@ class CompositeOpsTest : public testing::TestWithParam<DeviceId> {
     const std::unique_ptr<TestBackend> backend =
         GetParam() == kCuda0 ? MakeCudaBackend()
                              : MakeCpuBackend(CpuMachine::Detect(), 1);
-    return CheckGraph(*backend, std::move(b_).Finish(outputs_).value(),
-                      options);
+    return CheckGraph(*backend, Builder(b_).Finish(outputs_).value(), options);
   }
   // Input i holds `values[i]`, over and over.
   static CheckOptions With(std::vector<std::vector<double>> values,
@@ -99,6 +99,20 @@ TEST_P(CompositeOpsTest, FloatFunctionsOfIntegersGiveF64) {
   Keep("floor", {Input("i64[3]")});
   EXPECT_EQ(Check(With({{200, 1, 0}, {-300, 2, 5}, {-1, 0, 1 << 30}})),
             absl::OkStatus());
+}
+
+TEST_P(CompositeOpsTest, OnlyCheckedDivisionObjectsToZero) {
+  const Tensor x = Input("f32[2]");
+  Keep("div", {1, x});
+  EXPECT_EQ(Check(With({{0.5, -0.0}})), absl::OkStatus());
+  b_.SetFastMath(true);
+  Keep("checked_div", {2, x});
+  EXPECT_EQ(Check(With({{0.5, -0.0}})), absl::OkStatus());
+  b_.SetFastMath(false);
+  Keep("checked_div", {3, x});
+  EXPECT_EQ(Check(With({{0.5, 0.25}})), absl::OkStatus());
+  EXPECT_THAT(Check(With({{0.5, -0.0}})).ToString(),
+              testing::HasSubstr("checked_div: ZeroDivisionError"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, CompositeOpsTest, testing::Values(DeviceId()));

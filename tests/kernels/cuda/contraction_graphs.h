@@ -1,15 +1,9 @@
 // Pieces of graphs for the tests of GPU matmuls and attention.
 #pragma once
 
-#include <functional>
-#include <vector>
-
-#include "symbolic/builder.h"
+#include "tests/kernels/cuda/case_graph.h"
 
 namespace sirocco::contraction_graphs {
-
-using Tensors = std::vector<Tensor>;
-using Body = std::function<Tensors(Builder&, const Tensors&)>;
 
 // Swaps the last two axes.
 Tensor Transposed(Builder& b, Tensor x);

@@ -289,22 +289,6 @@ std::vector<Case> CudnnCases() {
   };
 }
 
-absl::StatusOr<Graph> Build(const Case& test) {
-  Builder builder("test");
-  std::vector<Expr> symbols;
-  for (size_t i = 0; !test.sizes.empty() && i < test.sizes[0].size(); ++i) {
-    symbols.push_back(builder.AddSymbol({.hint = test.sizes[0][i]}));
-  }
-  Tensors inputs(test.types.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    SIROCCO_ASSIGN_OR_RETURN(
-        inputs[i], builder.AddInput(absl::StrCat("x", i),
-                                    TypeOf(test.types[i], kCuda0, symbols)));
-  }
-  const Tensors outputs = test.body(builder, inputs);
-  return std::move(builder).Finish(outputs);
-}
-
 class CudaContractionsTest : public testing::Test {
  protected:
   absl::Status Check(const Case& test, CheckOptions options = {}) {

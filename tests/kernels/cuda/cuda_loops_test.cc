@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "symbolic/builder.h"
 #include "symbolic/status.h"
-#include "tests/support/cuda_backend.h"
+#include "tests/kernels/cuda/case_graph.h"
 
 namespace sirocco {
 namespace {
@@ -19,8 +19,6 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 using List = Argument::List;
-using Tensors = std::vector<Tensor>;
-using Body = std::function<Tensors(Builder&, const Tensors&)>;
 
 constexpr int kDoubleMultiprocessors = 4;
 
@@ -267,22 +265,6 @@ std::vector<Case> LargeCases() {
        "held",
        {{2, 100}, {1, 40000}}},
   };
-}
-
-absl::StatusOr<Graph> Build(const Case& test) {
-  Builder builder("test");
-  std::vector<Expr> symbols;
-  for (size_t i = 0; !test.sizes.empty() && i < test.sizes[0].size(); ++i) {
-    symbols.push_back(builder.AddSymbol({.hint = test.sizes[0][i]}));
-  }
-  Tensors inputs(test.types.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    SIROCCO_ASSIGN_OR_RETURN(
-        inputs[i], builder.AddInput(absl::StrCat("x", i),
-                                    TypeOf(test.types[i], kCuda0, symbols)));
-  }
-  const Tensors outputs = test.body(builder, inputs);
-  return std::move(builder).Finish(outputs);
 }
 
 class CudaLoopsTest : public testing::Test {
