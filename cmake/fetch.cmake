@@ -45,7 +45,8 @@ function(sirocco_find_in_wheel result wheel version folder file)
       return()
     endif()
   endforeach()
-  sirocco_fetch(${wheel}-${version} KEEP ${folder} COMMAND
+  # The folder keeps its name, which some headers use to include each other.
+  sirocco_fetch(${wheel}-${version}/${folder} KEEP ${folder} COMMAND
     ${Python_EXECUTABLE} -m pip install --no-deps --target . ${wheel}==${version})
-  set(${result} ${SIROCCO_FETCH_DIR}/${wheel}-${version} PARENT_SCOPE)
+  set(${result} ${SIROCCO_FETCH_DIR}/${wheel}-${version}/${folder} PARENT_SCOPE)
 endfunction()
