@@ -2,7 +2,7 @@
 # Python files; the target python_package lays the same out in build/python,
 # which works as a PYTHONPATH and follows edits to the Python files.
 
-file(GLOB native_sources CONFIGURE_DEPENDS python/src/*.cc)
+file(GLOB_RECURSE native_sources CONFIGURE_DEPENDS python/src/*.cc)
 if(NOT native_sources)
   return()
 endif()
