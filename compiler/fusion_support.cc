@@ -51,11 +51,14 @@ int DivisionDepth(const Expr& expr) {
 StepFootprint::StepFootprint(const Plan& plan, const Step& step)
     : reads(Aliases(plan, step.Reads())),
       writes(Aliases(plan, step.Writes())),
-      may_fail(step.kind == Step::kHostCall ||
+      may_fail(step.kind == Step::kHostCall || step.kind == Step::kGuard ||
                step.kernel.Find(Node::kCheck) != kNoNode),
-      writes_input(std::ranges::any_of(writes, [&](int buffer) {
-        return plan.buffers[buffer].home == Buffer::kInput;
-      })) {}
+      writes_input(std::ranges::any_of(writes,
+                                       [&](int buffer) {
+                                         return plan.buffers[buffer].home ==
+                                                Buffer::kInput;
+                                       })),
+      is_guard(step.kind == Step::kGuard) {}
 
 bool StepFootprint::ReadsFrom(const StepFootprint& other) const {
   return Intersect(other.writes, reads);
@@ -64,7 +67,8 @@ bool StepFootprint::ReadsFrom(const StepFootprint& other) const {
 bool StepFootprint::MustStayInOrderWith(const StepFootprint& other) const {
   return ReadsFrom(other) || other.ReadsFrom(*this) ||
          Intersect(writes, other.writes) || (may_fail && other.writes_input) ||
-         (writes_input && other.may_fail);
+         (writes_input && other.may_fail) || (is_guard && other.may_fail) ||
+         (may_fail && other.is_guard);
 }
 
 std::optional<Layout> LayoutOfAddress(const Kernel& kernel,

@@ -17,6 +17,8 @@ struct StepFootprint {
   // kinds of step keep their order.
   bool may_fail = false;
   bool writes_input = false;
+  // A step after a guard may rely on it, and so must not fail before it.
+  bool is_guard = false;
 
   StepFootprint() = default;
   StepFootprint(const Plan& plan, const Step& step);

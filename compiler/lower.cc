@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
@@ -36,9 +37,14 @@ class Lowering {
 
   absl::StatusOr<Plan> Run() && {
     AddInputs();
+    const Statement* last_guard = LastValueGuard();
     for (const Statement& statement : graph_.statements) {
       statement_ = &statement;
+      if (last_guard != nullptr && &statement < last_guard) {
+        SIROCCO_RETURN_IF_ERROR(HoldBackWrite());
+      }
       SIROCCO_RETURN_IF_ERROR(LowerStatement());
+      if (&statement == last_guard) ReleaseWrites();
     }
     for (const Tensor output : graph_.outputs) {
       plan_.outputs.push_back(ShownToHost(output));
@@ -58,6 +64,47 @@ class Lowering {
       if (input.overlap_group < 0) continue;
       plan_.buffers[id].alias =
           alias_of_group.try_emplace(input.overlap_group, id).first->second;
+    }
+  }
+
+  const Statement* LastValueGuard() const {
+    const Statement* last = nullptr;
+    for (const Statement& statement : graph_.statements) {
+      if (statement.op->name == "expect") last = &statement;
+    }
+    return last;
+  }
+
+  // A failed guard must leave the inputs as they were. So if the statement
+  // writes one, it and all after it work on a copy until the last guard.
+  absl::Status HoldBackWrite() {
+    const OpKind kind = statement_->op->kind;
+    if (kind != OpKind::kWrite && kind != OpKind::kScatter)
+      return absl::OkStatus();
+    const Tensor root = graph_.root(statement_->Get<Tensor>("x"));
+    const int input = buffer_of_root_[root.id];
+    const Buffer buffer = plan_.buffers[input];
+    if (buffer.home != Buffer::kInput) return absl::OkStatus();
+    if (graph_.inputs[buffer.input].overlap_group >= 0 ||
+        IsReversed(buffer.type.layout)) {
+      return absl::UnimplementedError(statement_->origin->Locate(
+          "an input that is reversed or may overlap another is written before "
+          "a value guard"));
+    }
+    const Layout extent{{buffer.size()}, {1}};
+    const int copy =
+        plan_.AddBuffer({buffer.type.dtype, buffer.type.device, extent});
+    Copy({input, extent}, {copy, extent});
+    buffer_of_root_[root.id] = copy;
+    held_back_[root] = input;
+    return absl::OkStatus();
+  }
+
+  void ReleaseWrites() {
+    for (const auto& [root, input] : std::exchange(held_back_, {})) {
+      const int copy = std::exchange(buffer_of_root_[root.id], input);
+      const Layout extent = plan_.buffers[copy].type.layout;
+      Copy({copy, extent}, {input, extent});
     }
   }
 
@@ -103,10 +150,13 @@ class Lowering {
         LowerAttention();
         break;
       case OpKind::kTransfer:
-        LowerTransfer();
+        Transfer(ViewOf("x"), DefineResult());
         break;
       case OpKind::kHostCall:
         LowerHostCall();
+        break;
+      case OpKind::kGuard:
+        if (statement_->op->name == "expect") LowerValueGuard();
         break;
       case OpKind::kCall:
       case OpKind::kComposite:
@@ -400,8 +450,9 @@ class Lowering {
     const View source = ViewOf("source");
     const View target = ViewOf(x);
     const Buffer& buffer = plan_.buffers[target.buffer];
-    if (buffer.home != Buffer::kInput && target.layout.offset == 0 &&
-        target.layout.IsDense() && target.layout.End() == buffer.size()) {
+    if (buffer.home != Buffer::kInput && !held_back_.contains(graph_.root(x)) &&
+        target.layout.offset == 0 && target.layout.IsDense() &&
+        target.layout.End() == buffer.size()) {
       Define(graph_.root(x));
       Copy(source, ViewOf(x));
       return;
@@ -457,9 +508,19 @@ class Lowering {
            {.value = kernel.Attend(operands)});
   }
 
-  void LowerTransfer() {
-    View source = ViewOf("x");
-    const View result = DefineResult();
+  void LowerValueGuard() {
+    const View x = ViewOf("x");
+    const Layout layout = Layout::Dense(x.layout.shape, x.layout.StrideOrder());
+    const View flag{plan_.AddBuffer({DType::kBool, DeviceId(), layout}),
+                    layout};
+    Transfer(x, flag);
+    plan_.steps.push_back({.kind = Step::kGuard,
+                           .origins = {statement_->origin},
+                           .host_name = statement_->Get<std::string>("problem"),
+                           .operands = {flag}});
+  }
+
+  void Transfer(View source, const View& result) {
     TensorType staged = TypeOf(source);
     if (staged.device == TypeOf(result).device) return Copy(source, result);
     if (source.layout != result.layout) {
@@ -496,6 +557,7 @@ class Lowering {
   const Graph& graph_;
   const Statement* statement_ = nullptr;
   std::vector<int> buffer_of_root_;  // Where each storage lives now.
+  std::map<Tensor, int> held_back_;  // The inputs' own buffers, by root.
   Plan plan_;
 };
 

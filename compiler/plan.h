@@ -45,7 +45,7 @@ struct Fault {
 };
 
 struct Step {
-  enum Kind : uint8_t { kKernel, kHostCall, kTransfer };
+  enum Kind : uint8_t { kKernel, kHostCall, kTransfer, kGuard };
   Kind kind = kKernel;
   std::vector<OriginRef> origins;
 
@@ -57,7 +57,9 @@ struct Step {
   std::vector<Expr> symbols;
   std::vector<int> faults;
 
-  // A transfer has one operand, a whole buffer, and one result like it.
+  // A transfer has one operand, a whole buffer, and one result like it. A guard
+  // has one, a bool on the CPU, and `host_name` says what it means if that is
+  // false.
   int64_t host_id = 0;
   std::string host_name;
   std::vector<std::variant<View, Expr>> operands;

@@ -136,7 +136,8 @@ class PlanParser {
     if (step.origins.empty())
       step.origins = {Intern(std::make_shared<Origin>())};
     const Token start = lexer_.Peek();
-    if (lexer_.Sees("host_call") || lexer_.Sees("transfer")) {
+    if (lexer_.Sees("host_call") || lexer_.Sees("transfer") ||
+        lexer_.Sees("guard")) {
       ParseCall(step);
     } else {
       ParseLaunch(step, start);
@@ -145,10 +146,12 @@ class PlanParser {
   }
 
   void ParseCall(Step& step) {
-    step.kind =
-        lexer_.Take().text == "transfer" ? Step::kTransfer : Step::kHostCall;
-    if (step.kind == Step::kHostCall) {
-      step.host_id = lexer_.Integer();
+    if (lexer_.Accept("transfer")) {
+      step.kind = Step::kTransfer;
+    } else {
+      step.kind =
+          lexer_.Take().text == "guard" ? Step::kGuard : Step::kHostCall;
+      if (step.kind == Step::kHostCall) step.host_id = lexer_.Integer();
       step.host_name = lexer_.String();
     }
     lexer_.Expect("(");

@@ -86,10 +86,13 @@ class PlanPrinter {
       if (!place.empty()) absl::StrAppend(&text, "  origin", place, "\n");
     }
     if (step.kind == Step::kKernel) return text + KernelText(step);
-    const std::string call = step.kind == Step::kTransfer
-                                 ? "transfer"
-                                 : absl::StrCat("host_call ", step.host_id, " ",
-                                                Quote(step.host_name));
+    std::string call = "transfer";
+    if (step.kind != Step::kTransfer) {
+      call = step.kind == Step::kGuard
+                 ? "guard"
+                 : absl::StrCat("host_call ", step.host_id);
+      absl::StrAppend(&call, " ", Quote(step.host_name));
+    }
     return absl::StrCat(text, "  ", call, "(", Join(step.operands), ") -> (",
                         Join(step.results), ")\n");
   }

@@ -33,6 +33,7 @@ void RemoveDeadStatements(Graph& graph) {
   auto kept = graph.statements.rbegin();
   for (auto next = kept; next != graph.statements.rend(); ++next) {
     if (!IsWrite(*next) && next->op->kind != OpKind::kHostCall &&
+        next->op->kind != OpKind::kGuard &&
         std::ranges::none_of(next->results,
                              [&](Tensor t) { return is_live[t.id]; })) {
       continue;

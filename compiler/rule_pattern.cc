@@ -82,7 +82,7 @@ class PatternParser {
     }
     const OpKind kind = call.op->kind;
     if (kind == OpKind::kWrite || kind == OpKind::kScatter ||
-        kind == OpKind::kCall ||
+        kind == OpKind::kCall || kind == OpKind::kGuard ||
         (kind == OpKind::kHostCall && is_replacement_)) {
       lexer_.Fail(name,
                   absl::StrCat(name.text,

@@ -271,7 +271,23 @@ bool IsShownToHost(const Plan& plan, const View& view) {
          plan.buffers[view.buffer].home != Buffer::kArena;
 }
 
+Flaw FlawInGuard(const Plan& plan, const Step& step) {
+  const View* view = step.operands.size() == 1
+                         ? std::get_if<View>(step.operands.data())
+                         : nullptr;
+  if (view != nullptr && step.results.empty() &&
+      Has(plan.buffers, view->buffer)) {
+    const TensorType& type = plan.buffers[view->buffer].type;
+    if (type.dtype == DType::kBool && type.device == DeviceId() &&
+        type.layout.ElementCount() == 1 && view->layout == type.layout) {
+      return "";
+    }
+  }
+  return "a guard needs one operand, which is a buffer of one bool on the CPU";
+}
+
 Flaw FlawInCall(const Plan& plan, const Step& step) {
+  if (step.kind == Step::kGuard) return FlawInGuard(plan, step);
   const bool is_transfer = step.kind == Step::kTransfer;
   for (const int id : step.results) {
     if (!Has(plan.buffers, id) ||

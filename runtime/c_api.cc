@@ -16,9 +16,10 @@ namespace {
 // Codes that the header does not name are reported as our own fault.
 sirocco_code ExportCode(absl::StatusCode code) {
   for (const sirocco_code known :
-       {SIROCCO_INVALID_ARGUMENT, SIROCCO_NOT_FOUND, SIROCCO_RESOURCE_EXHAUSTED,
-        SIROCCO_FAILED_PRECONDITION, SIROCCO_ABORTED, SIROCCO_OUT_OF_RANGE,
-        SIROCCO_UNIMPLEMENTED, SIROCCO_UNAVAILABLE}) {
+       {SIROCCO_MISMATCH, SIROCCO_INVALID_ARGUMENT, SIROCCO_NOT_FOUND,
+        SIROCCO_RESOURCE_EXHAUSTED, SIROCCO_FAILED_PRECONDITION,
+        SIROCCO_ABORTED, SIROCCO_OUT_OF_RANGE, SIROCCO_UNIMPLEMENTED,
+        SIROCCO_UNAVAILABLE}) {
     if (static_cast<int>(code) == known) return known;
   }
   return SIROCCO_INTERNAL;

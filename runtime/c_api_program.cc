@@ -4,6 +4,8 @@
 #include "absl/container/fixed_array.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/c_api_internal.h"
+#include "runtime/replay.h"
+#include "symbolic/ops.h"
 #include "symbolic/status.h"
 
 namespace sirocco::c_api {
@@ -145,6 +147,18 @@ sirocco_status* sirocco_program_run(const sirocco_program* program,
     SIROCCO_RETURN_IF_ERROR(Import(arguments, imported));
     CallbackHost callbacks(*host, *program, imported);
     return program->program->Run(imported, callbacks);
+  });
+}
+
+sirocco_status* sirocco_program_try(const sirocco_program* program,
+                                    const sirocco_value* arguments,
+                                    size_t count, const sirocco_host* host) {
+  return Guarded([&] {
+    CallArguments imported(count);
+    const absl::Status status = Import(arguments, imported);
+    if (!status.ok()) return absl::Status(kMismatch, status.message());
+    CallbackHost callbacks(*host, *program, imported);
+    return TryProgram(*program->program, imported, callbacks);
   });
 }
 

@@ -8,6 +8,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/overlap.h"
+#include "symbolic/ops.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
@@ -83,12 +84,19 @@ class Call {
       SIROCCO_RETURN_IF_ERROR(
           devices_[stage.device]->Run(*stage.segment, pointers_));
     } else if (stage.step != nullptr) {
-      SIROCCO_RETURN_IF_ERROR(stage.step->kind == Step::kHostCall
-                                  ? CallHost(stage)
-                                  : Transfer(stage));
+      SIROCCO_RETURN_IF_ERROR(RunStep(stage));
     }
     for (const int buffer : stage.releases) Release(buffer);
     return absl::OkStatus();
+  }
+
+  absl::Status RunStep(const Stage& stage) {
+    const Step& step = *stage.step;
+    if (step.kind == Step::kHostCall) return CallHost(stage);
+    if (step.kind == Step::kTransfer) return Transfer(stage);
+    if (*static_cast<const uint8_t*>(At(stage.operands[0]).data) != 0)
+      return absl::OkStatus();
+    return {kMismatch, step.origins[0]->Locate(step.host_name)};
   }
 
   absl::Status CallHost(const Stage& stage) {
@@ -165,6 +173,13 @@ class CompiledProgram final : public Program {
   }
 
   const Graph& graph() const override { return graph_; }
+
+  bool Accepts(absl::Span<const CallArgument> arguments) const {
+    absl::InlinedVector<int64_t, 8> symbols(signature_.symbol_count());
+    return signature_.Bind(arguments, absl::MakeSpan(symbols)).ok() &&
+           !FindClash(arguments) &&
+           CheckRequirements(graph_.requirements, symbols).ok();
+  }
 
   bool AllowsOverlap(absl::Span<const CallArgument> arguments) const override {
     return !FindClash(arguments);
@@ -268,6 +283,17 @@ absl::StatusOr<std::unique_ptr<Program>> MakeProgram(
                                         std::move(loaded), std::move(stats));
   SIROCCO_RETURN_IF_ERROR(program->BindIfStatic());
   return program;
+}
+
+absl::Status TryProgram(const Program& program,
+                        absl::Span<const CallArgument> arguments, Host& host) {
+  absl::Status status = program.Run(arguments, host);
+  // Asking only after a failure keeps a call that fits from checking twice.
+  if (status.ok() || status.code() == kMismatch ||
+      dynamic_cast<const CompiledProgram&>(program).Accepts(arguments)) {
+    return status;
+  }
+  return {kMismatch, status.message()};
 }
 
 }  // namespace sirocco

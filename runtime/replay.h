@@ -12,4 +12,8 @@ namespace sirocco {
 absl::StatusOr<std::unique_ptr<Program>> MakeProgram(
     Graph graph, LoadedPlan loaded, std::shared_ptr<Stats> stats);
 
+// Runs the program, and gives kMismatch if it refuses the arguments.
+absl::Status TryProgram(const Program& program,
+                        absl::Span<const CallArgument> arguments, Host& host);
+
 }  // namespace sirocco

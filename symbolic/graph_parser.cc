@@ -56,9 +56,17 @@ class GraphParser {
     };
   }
 
+  // The op's first argument is text, which no size expression holds.
+  bool SeesRequireOp() const {
+    if (!lexer_.Sees("require")) return false;
+    Lexer ahead = lexer_;
+    ahead.Take();
+    return ahead.PeekSecond().kind == Token::kString;
+  }
+
   void ParseLine() {
     if (lexer_.Sees("input") || lexer_.Sees("parameter")) return ParseInput();
-    if (lexer_.Accept("require")) return ParseRequirement();
+    if (!SeesRequireOp() && lexer_.Accept("require")) return ParseRequirement();
     if (lexer_.Peek().kind != Token::kWord ||
         lexer_.PeekSecond().text != "in") {
       return ParseStatement();

@@ -111,5 +111,6 @@ std::vector<OpDef> ViewOps();
 std::vector<OpDef> MovementOps();
 std::vector<OpDef> ReductionOps();
 std::vector<OpDef> ContractionOps();
+std::vector<OpDef> GuardOps();
 
 }  // namespace sirocco

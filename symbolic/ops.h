@@ -33,6 +33,7 @@ enum class OpKind : uint8_t {
   kAttention,
   kTransfer,
   kHostCall,
+  kGuard,
   // call(arguments, keywords): runs the statement's callee. Made by Builder's
   // CallLayer, CallGraph and CallFunction, and gone after inline_calls.
   kCall,
@@ -73,6 +74,9 @@ struct OpDef {
   // The function of an elementwise op, or what a reduction or scan combines by.
   ScalarOp scalar_op = ScalarOp::kAdd;
 };
+
+// The code of a failed guard: the graph was recorded for other calls.
+inline constexpr absl::StatusCode kMismatch = absl::StatusCode::kCancelled;
 
 absl::Span<const OpDef> OpTable();
 // Null if there is no such op.

@@ -1,7 +1,8 @@
 """Every use of torch's private names.
 
 The compiler's modules take seconds to load, so each is imported where it is used. The native
-module reads `torch`, `LIBRARY`, `find_allocator`, `reinterpret` and `view` from here.
+module reads `torch`, `LIBRARY`, `find_allocator`, `raise_versions`, `reinterpret` and `view` from
+here.
 """
 
 import functools
@@ -16,6 +17,7 @@ OpOverload = torch._ops.OpOverload
 
 _guards: Any = torch._C._dynamo.guards
 reinterpret = _guards._reinterpret_tensor
+raise_versions = torch._C._increment_version
 
 type Ints = tuple[int, ...]
 type GraphCompiler = Callable[[torch.fx.GraphModule, Sequence[Any]], Callable[[list[Any]], Any]]

@@ -25,6 +25,7 @@ class FallbackWarning(UserWarning):
 
 # By sirocco_code.
 _CLASSES: dict[int, type[Exception]] = {
+    1: Refused,
     8: torch.OutOfMemoryError,
     9: Refused,
     11: IndexOutOfRange,

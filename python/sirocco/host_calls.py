@@ -80,6 +80,8 @@ class Wiring:
     inputs: list[int] = field(default_factory=list)
     outputs: list[Value | Size] = field(default_factory=list)
     views: list[bool] = field(default_factory=list)
+    numbers: list[bool] = field(default_factory=list)  # May be empty if none is.
+    written: list[int] = field(default_factory=list)
     results: list[int] = field(default_factory=list)
     host_calls: list[HostCall] = field(default_factory=list)
 

@@ -55,27 +55,26 @@ void HandOver(nb::object tensor, const DLTensor& memory, sirocco_value& value) {
 
 }  // namespace
 
-Call::Call(Runtime& runtime, const Wiring& wiring, nb::handle arguments)
-    : runtime_(runtime), wiring_(wiring) {
-  if (wiring.host_calls.empty()) {
-    // A tuple, since another thread could change a list while kernels run.
-    frame_ = nb::tuple(arguments);
-  } else {
-    nb::list frame;
-    frame.extend(arguments);
-    for (const nb::object& extra : wiring.extras) frame.append(extra);
-    frame_ = std::move(frame);
-  }
-  if (nb::len(arguments) != wiring.argument_count) {
+Call::Call(Runtime& runtime, const Wiring& wiring,
+           absl::Span<const nb::object> arguments)
+    : runtime_(runtime), wiring_(wiring), arguments_(arguments) {
+  if (arguments.size() != wiring.argument_count) {
     nb::raise_type_error("the graph takes %zu arguments, and got %zu",
-                         wiring.argument_count, nb::len(arguments));
+                         wiring.argument_count, arguments.size());
   }
+  if (wiring.host_calls.empty()) return;
+  nb::list frame;
+  for (const nb::object& argument : arguments) frame.append(argument);
+  for (const nb::object& extra : wiring.extras) frame.append(extra);
+  frame_ = std::move(frame);
 }
 
-nb::list Call::Run(const sirocco_program* program) {
+sirocco_status* Call::Run(decltype(sirocco_program_run) run,
+                          const sirocco_program* program, Results& results) {
   absl::FixedArray<sirocco_value, 16> inputs(wiring_.inputs.size());
+  absl::FixedArray<double> reals(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    Import(At(wiring_.inputs[i]), inputs[i]);
+    Import(At(wiring_.inputs[i]), inputs[i], reals[i]);
   }
   const sirocco_host host = {.context = this,
                              .allocate = Callback<&Call::Allocate>,
@@ -85,16 +84,23 @@ nb::list Call::Run(const sirocco_program* program) {
                              .stream = Callback<&Call::Stream>,
                              .thread_count = ThreadCount,
                              .parallel = Parallel};
-  sirocco_status* status =
-      sirocco_program_run(program, inputs.data(), inputs.size(), &host);
+  sirocco_status* status = run(program, inputs.data(), inputs.size(), &host);
   if (error_) {
     sirocco_status_free(status);
     std::rethrow_exception(error_);
   }
-  runtime_.Check(status);
-  nb::list results;
-  for (const size_t place : wiring_.results) results.append(At(place));
-  return results;
+  if (status != nullptr) return status;
+  if (!wiring_.written.empty()) RaiseVersions();
+  for (const size_t place : wiring_.results)
+    results.push_back(nb::borrow(At(place)));
+  return nullptr;
+}
+
+// Autograd refuses a saved tensor that has changed, and this is how it knows.
+void Call::RaiseVersions() const {
+  nb::list written;
+  for (const size_t place : wiring_.written) written.append(At(place));
+  runtime_.RaiseVersions(written);
 }
 
 template <auto kMethod, typename... Arguments>
@@ -122,8 +128,9 @@ void Call::Parallel(void* context, void (*worker)(void*, int32_t), void* job) {
 }
 
 nb::handle Call::At(size_t place) const {
-  if (std::cmp_less(place, Py_SIZE(frame_.ptr()))) {
-    return PySequence_Fast_GET_ITEM(frame_.ptr(), place);
+  if (place < arguments_.size()) return arguments_[place];
+  if (frame_.is_valid() && std::cmp_less(place, Py_SIZE(frame_.ptr()))) {
+    return PyList_GET_ITEM(frame_.ptr(), place);
   }
   place -= wiring_.argument_count;
   return place < wiring_.extras.size()
@@ -131,7 +138,16 @@ nb::handle Call::At(size_t place) const {
              : outputs_[place - wiring_.extras.size()];
 }
 
-void Call::Import(nb::handle object, sirocco_value& value) const {
+void Call::Import(nb::handle object, sirocco_value& value, double& real) const {
+  if (PyFloat_CheckExact(object.ptr())) {
+    real = PyFloat_AS_DOUBLE(object.ptr());
+    value = {.is_tensor = true,
+             .tensor = {.data = &real,
+                        .device = {kDLCPU, 0},
+                        .dtype = {kDLFloat, 64, 1}},
+             .owner = object.ptr()};
+    return;
+  }
   value.is_tensor = !PyLong_Check(object.ptr());
   if (!value.is_tensor) {
     value.integer = PyLong_AsLongLong(object.ptr());
@@ -141,7 +157,7 @@ void Call::Import(nb::handle object, sirocco_value& value) const {
     return;
   }
   if (!runtime_.IsTensor(object)) {
-    nb::raise_type_error("the graph takes tensors and integers, and got a %s",
+    nb::raise_type_error("the graph takes tensors and numbers, and got a %s",
                          Py_TYPE(object.ptr())->tp_name);
   }
   runtime_.Describe(object, value.tensor);
@@ -152,6 +168,12 @@ void Call::Import(nb::handle object, sirocco_value& value) const {
 nb::object Call::Export(const sirocco_value& value, bool is_view) const {
   if (!value.is_tensor) return nb::int_(value.integer);
   const nb::handle owner = Owner(value);
+  if (PyFloat_CheckExact(owner.ptr())) {
+    DLTensor scalar = value.tensor;
+    scalar.ndim = 0;
+    return runtime_.Reinterpret(runtime_.Allocate(scalar).attr("fill_")(owner),
+                                value.tensor, 0);
+  }
   if (is_view) return runtime_.View(owner, value.tensor, value.offset);
   DLTensor whole;
   runtime_.Describe(owner, whole);
@@ -205,6 +227,8 @@ void Call::CallHost(int64_t id, const sirocco_value* operands,
 void Call::Deliver(const sirocco_value* outputs, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     outputs_.push_back(Export(outputs[i], wiring_.views[i]));
+    if (wiring_.numbers[i] && outputs[i].is_tensor)
+      outputs_.back() = outputs_.back().attr("item")();
   }
 }
 

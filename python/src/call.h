@@ -3,17 +3,19 @@
 
 #include <exception>
 
-#include "absl/container/inlined_vector.h"
 #include "python/src/program.h"
 
 namespace sirocco::python {
 
 class Call {
  public:
-  Call(Runtime& runtime, const Wiring& wiring, nb::handle arguments);
+  Call(Runtime& runtime, const Wiring& wiring,
+       absl::Span<const nb::object> arguments);
 
   // An exception that Python raised during the call is raised again as itself.
-  nb::list Run(const sirocco_program* program);
+  // Any other failure is the caller's to free.
+  sirocco_status* Run(decltype(sirocco_program_run) run,
+                      const sirocco_program* program, Results& results);
 
  private:
   // Adapts a method to the C interface, which no exception may cross.
@@ -24,7 +26,9 @@ class Call {
                        void* job);
 
   nb::handle At(size_t place) const;
-  void Import(nb::handle object, sirocco_value& value) const;
+  // A float is kept in `real`.
+  void Import(nb::handle object, sirocco_value& value, double& real) const;
+  void RaiseVersions() const;
   nb::object Export(const sirocco_value& value, bool is_view) const;
 
   void Allocate(sirocco_value* value);
@@ -35,9 +39,10 @@ class Call {
 
   Runtime& runtime_;
   const Wiring& wiring_;
-  // The arguments, and the extras too if there are host calls to change them.
+  absl::Span<const nb::object> arguments_;
+  // The arguments and extras as a list, if there are host calls to change it.
   nb::object frame_;
-  absl::InlinedVector<nb::object, 4> outputs_;
+  Results outputs_;
   int thread_count_ = 1;
   std::exception_ptr error_;
 };

@@ -22,6 +22,8 @@ Wiring ToWiring(nb::handle from) {
       .inputs = nb::cast<std::vector<size_t>>(from.attr("inputs")),
       .results = nb::cast<std::vector<size_t>>(from.attr("results")),
       .views = nb::cast<std::vector<bool>>(from.attr("views")),
+      .numbers = nb::cast<std::vector<bool>>(from.attr("numbers")),
+      .written = nb::cast<std::vector<size_t>>(from.attr("written")),
       .host_calls = Objects(from.attr("host_calls"))};
   const auto all_below = [](const std::vector<size_t>& places, size_t end) {
     return std::ranges::all_of(places,
@@ -29,12 +31,35 @@ Wiring ToWiring(nb::handle from) {
   };
   const size_t given = wiring.argument_count + wiring.extras.size();
   const nb::object outputs = from.attr("outputs");
+  wiring.numbers.resize(wiring.views.size());
   if (wiring.views.size() != nb::len(outputs) ||
-      !all_below(wiring.inputs, given) ||
+      !all_below(wiring.written, given) || !all_below(wiring.inputs, given) ||
       !all_below(wiring.results, given + wiring.views.size())) {
     throw nb::value_error("the wiring names a place outside the frame");
   }
   return wiring;
+}
+
+absl::Span<const nb::object> ItemsOf(const nb::tuple& items) {
+  static_assert(sizeof(nb::object) == sizeof(PyObject*));
+  return {
+      reinterpret_cast<const nb::object*>(PySequence_Fast_ITEMS(items.ptr())),
+      items.size()};
+}
+
+nb::list ToList(const Results& results) {
+  nb::list list;
+  for (const nb::object& result : results) list.append(result);
+  return list;
+}
+
+// Gives the results, or says why the arguments do not fit.
+nb::object TryRun(const Program& program, nb::handle arguments) {
+  const nb::tuple frozen(arguments);
+  Results results;
+  const Mismatch mismatch = program.Try(ItemsOf(frozen), results);
+  if (mismatch) return nb::str(sirocco_status_message(mismatch.get()));
+  return ToList(results);
 }
 
 nb::list Strings(const char* const* strings, size_t count) {
@@ -74,12 +99,32 @@ Program::Program(const Builder& builder, nb::handle wiring)
   handle_.reset(handle);
 }
 
+void Program::TellWatcher() const {
+  if (runtime_.watcher.is_none()) return;
+  const nb::object watcher = runtime_.watcher;
+  watcher(nb::find(*this));
+}
+
 nb::list Program::Call(nb::handle arguments) const {
-  if (!runtime_.watcher.is_none()) {
-    const nb::object watcher = runtime_.watcher;
-    watcher(nb::find(*this));
-  }
-  return python::Call(runtime_, wiring_, arguments).Run(handle_.get());
+  TellWatcher();
+  // A tuple, since another thread could change a list while kernels run.
+  const nb::tuple frozen(arguments);
+  Results results;
+  runtime_.Check(python::Call(runtime_, wiring_, ItemsOf(frozen))
+                     .Run(sirocco_program_run, handle_.get(), results));
+  return ToList(results);
+}
+
+Mismatch Program::Try(absl::Span<const nb::object> arguments,
+                      Results& results) const {
+  sirocco_status* status =
+      python::Call(runtime_, wiring_, arguments)
+          .Run(sirocco_program_try, handle_.get(), results);
+  if (status != nullptr && sirocco_status_code(status) == SIROCCO_MISMATCH)
+    return Mismatch(status);
+  runtime_.Check(status);
+  TellWatcher();
+  return nullptr;
 }
 
 nb::dict Program::Explain(nb::handle device) const {
@@ -112,11 +157,13 @@ void BindProgram(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def(nb::init<const Builder&, nb::handle>())
       .def("run", &Program::Call)
+      .def("try_run", TryRun)
       .def("__call__",
            [](const Program& program, const nb::args& arguments) {
              return program.Call(arguments);
            })
       .def("explain", &Program::Explain, nb::arg().none())
+      .def_rw("checker", &Program::checker, nb::arg().none())
       .def_rw("notes", &Program::notes, nb::arg().none());
 }
 

@@ -3,6 +3,8 @@
 
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
+#include "absl/types/span.h"
 #include "python/src/builder.h"
 #include "python/src/runtime.h"
 
@@ -18,9 +20,16 @@ struct Wiring {
   std::vector<size_t> results;  // The place of each of the call's results.
   // For each of the graph's outputs, whether autograd must know it as a view.
   std::vector<bool> views;
+  // For each of them too, or for none, whether it becomes a Python number.
+  std::vector<bool> numbers;
+  std::vector<size_t> written;  // The places of the inputs that change.
   // Each takes its operands and the frame, and gives a list of tensors.
   std::vector<nb::object> host_calls;
 };
+
+using Results = absl::InlinedVector<nb::object, 4>;
+// Why a call did not fit, or null if it did.
+using Mismatch = Owned<sirocco_status, sirocco_status_free>;
 
 class Program {
  public:
@@ -29,12 +38,18 @@ class Program {
 
   // `arguments` is a tuple or a list.
   nb::list Call(nb::handle arguments) const;
+  // Does nothing if the arguments do not fit or a guard fails.
+  Mismatch Try(absl::Span<const nb::object> arguments, Results& results) const;
   nb::dict Explain(nb::handle device) const;
 
   // Python's own, for explanations.
   nb::object notes = nb::none();
+  // Under SIROCCO_CHECK, what a captured function calls in place of Try.
+  nb::object checker = nb::none();
 
  private:
+  void TellWatcher() const;
+
   nb::object runtime_object_;
   Runtime& runtime_;
   Wiring wiring_;

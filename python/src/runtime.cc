@@ -74,6 +74,7 @@ Runtime::Runtime(nb::handle torch, nb::object make_error,
       find_allocator_(torch.attr("find_allocator")),
       reinterpret_(torch.attr("reinterpret")),
       view_(torch.attr("view")),
+      raise_versions_(torch.attr("raise_versions")),
       thread_count_(torch.attr("torch").attr("get_num_threads")),
       threads_(nb::cast<std::string>(torch.attr("LIBRARY"))) {
   for (const auto& [name, dtype] : kDTypes) {

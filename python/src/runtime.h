@@ -64,6 +64,7 @@ class Runtime {
                          int64_t offset) const;
   nb::object View(nb::handle base, const DLTensor& layout,
                   int64_t offset) const;
+  void RaiseVersions(nb::handle tensors) const { raise_versions_(tensors); }
   void* Stream(int device_index) const;
   int ThreadCount() const;
   OpenMpThreads& threads() { return threads_; }
@@ -84,6 +85,7 @@ class Runtime {
   std::vector<nb::object> allocators_;  // The CPU's, then each GPU's.
   nb::object reinterpret_;
   nb::object view_;
+  nb::object raise_versions_;
   nb::object thread_count_;
   OpenMpThreads threads_;
 };

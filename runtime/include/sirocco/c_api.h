@@ -32,6 +32,7 @@ typedef struct sirocco_status sirocco_status;
 
 typedef enum sirocco_code {
   SIROCCO_OK = 0,
+  SIROCCO_MISMATCH = 1,  // The graph was recorded for other calls.
   SIROCCO_INVALID_ARGUMENT = 3,
   SIROCCO_NOT_FOUND = 5,
   SIROCCO_RESOURCE_EXHAUSTED = 8,
@@ -265,6 +266,11 @@ typedef struct sirocco_host {
 // graph writes overlaps another outside its group, the call is refused with
 // SIROCCO_FAILED_PRECONDITION.
 sirocco_status* sirocco_program_run(const sirocco_program* program,
+                                    const sirocco_value* arguments,
+                                    size_t count, const sirocco_host* host);
+// The same, for a host that chooses among programs: arguments that do not fit,
+// in whatever way, give SIROCCO_MISMATCH as a failed guard does.
+sirocco_status* sirocco_program_try(const sirocco_program* program,
                                     const sirocco_value* arguments,
                                     size_t count, const sirocco_host* host);
 
