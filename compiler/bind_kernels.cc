@@ -26,6 +26,11 @@ void Bind(const Plan& plan, Step& step) {
   };
   KernelBuilder builder(step.kernel);
   for (Expr& extent : builder.kernel().extents) extent = localize(extent);
+  if (auto& convolution = builder.kernel().convolution) {
+    for (Shape& shape : convolution->shapes) {
+      std::ranges::transform(shape, shape.begin(), localize);
+    }
+  }
   Kernel kernel = Rebuild(std::move(builder), step.kernel, {.expr = localize});
 
   const auto bind_buffer = [&](int& id) -> Kernel::Buffer& {

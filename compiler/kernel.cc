@@ -59,6 +59,14 @@ std::string Heading(const Kernel& kernel) {
       kernel.tf32 ? " tf32" : "",
       kernel.reduced_precision ? " reduced_precision" : "",
       kernel.causal ? " causal" : "");
+  if (const auto& convolution = kernel.convolution) {
+    absl::StrAppend(&text, " convolution ",
+                    Convolution::kNames[convolution->result]);
+    for (const Shape& shape : convolution->shapes) text += ToString(shape);
+    absl::StrAppend(&text, " stride", ToString(convolution->stride), " padding",
+                    ToString(convolution->padding), " dilation",
+                    ToString(convolution->dilation));
+  }
   if (kernel.kind == Kernel::kAttention) {
     absl::StrAppend(&text, " scale ",
                     Scalar::FromDouble(kernel.scale).ToString());

@@ -2,7 +2,9 @@
 // compute, and nothing of threads, tiles or vector width.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -78,6 +80,23 @@ struct Store {
   bool accumulate = false;  // Adds to the element (for bool, ors).
 };
 
+// Says that a matmul kernel is exactly a 2-d convolution or one of its
+// gradients, so that a library may run it instead. Each of the three arrays
+// fills a buffer, with its axis 1 innermost. One is the result, and the dot's
+// operands load the others: the filter second, or else the image first.
+struct Convolution {
+  enum Array : uint8_t { kImage, kFilter, kResponse };
+  static constexpr std::array<absl::string_view, 3> kNames = {"image", "filter",
+                                                              "response"};
+
+  Array result = kResponse;
+  // By Array: [N, C, H, W], [K, C / groups, R, S] and [N, K, P, Q].
+  std::array<std::vector<Expr>, 3> shapes;
+  std::vector<Expr> stride;  // These have two constants each.
+  std::vector<Expr> padding;
+  std::vector<Expr> dilation;
+};
+
 // Axis i is Expr::Axis(i, extents[i]): first the outer axes, whose points are
 // independent, and then the inner ones, which nodes combine over. An axis whose
 // extent is the constant 1 occurs in no expression. A kernel is never launched
@@ -124,6 +143,7 @@ struct Kernel {
   // Of a matmul: see the op.
   bool tf32 = false;
   bool reduced_precision = false;
+  std::optional<Convolution> convolution;  // If set, nothing may be fused in.
   // Of attention.
   double scale = 1;
   bool causal = false;

@@ -69,6 +69,7 @@ KernelBuilder::KernelBuilder(const Kernel& like)
               .symbols = like.symbols,
               .tf32 = like.tf32,
               .reduced_precision = like.reduced_precision,
+              .convolution = like.convolution,
               .scale = like.scale,
               .causal = like.causal} {}
 

@@ -105,11 +105,32 @@ class KernelParser {
     kernel_.tf32 = lexer.Accept("tf32");
     kernel_.reduced_precision = lexer.Accept("reduced_precision");
     kernel_.causal = lexer.Accept("causal");
+    if (lexer.Accept("convolution")) ParseConvolution(lexer);
     if (kernel_.kind == Kernel::kAttention) {
       lexer.Expect("scale");
       kernel_.scale = lexer.Real();
     }
     lexer.Expect("{");
+  }
+
+  void ParseConvolution(Lexer& lexer) {
+    Convolution& convolution = kernel_.convolution.emplace();
+    const auto& names = Convolution::kNames;
+    const auto* name = std::ranges::find(names, lexer.Peek().text);
+    if (name == names.end()) {
+      return lexer.FailExpecting("image, filter or response");
+    }
+    convolution.result = static_cast<Convolution::Array>(name - names.begin());
+    lexer.Take();
+    for (Shape& shape : convolution.shapes) {
+      shape = ParseExprs(lexer, Variables());
+    }
+    lexer.Expect("stride");
+    convolution.stride = ParseExprs(lexer, Variables());
+    lexer.Expect("padding");
+    convolution.padding = ParseExprs(lexer, Variables());
+    lexer.Expect("dilation");
+    convolution.dilation = ParseExprs(lexer, Variables());
   }
 
   NodeId ParseReference() {

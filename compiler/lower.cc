@@ -158,6 +158,8 @@ class Lowering {
       case OpKind::kGuard:
         if (statement_->op->name == "expect") LowerValueGuard();
         break;
+      case OpKind::kConvolution:
+      case OpKind::kPool:
       case OpKind::kCall:
       case OpKind::kComposite:
         return absl::InternalError(

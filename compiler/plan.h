@@ -16,6 +16,8 @@ namespace sirocco {
 struct Buffer {
   enum Home : uint8_t {
     kArena,
+    // Follows from fixed inputs alone, so it is kept from call to call.
+    kFolded,
     kInput,
     kHostAllocated,  // An output or a host call sees it.
     kHostResult,
@@ -26,6 +28,9 @@ struct Buffer {
   // Buffers that may share memory have the same alias, which is one of them.
   int alias = -1;
   int slot = -1;  // In the arena, once memory is planned.
+  // Laid out for its readers, which therefore never recompute it.
+  bool is_staged = false;
+  bool is_fixed = false;  // Of an input: see Input::is_fixed.
 
   Expr size() const { return type.layout.End() - type.layout.Begin(); }
 };

@@ -78,7 +78,11 @@ class PlanParser {
       buffer.home = Buffer::kHostAllocated;
     } else if (lexer_.Accept("host_result")) {
       buffer.home = Buffer::kHostResult;
+    } else if (lexer_.Accept("folded")) {
+      buffer.home = Buffer::kFolded;
     }
+    buffer.is_staged = lexer_.Accept("staged");
+    buffer.is_fixed = lexer_.Accept("fixed");
     if (lexer_.Accept("aliases")) buffer.alias = ParseBufferName();
     if (lexer_.Accept("slot")) buffer.slot = lexer_.Integer(0, kMaxIdInText);
     plan_.slot_count = std::max(plan_.slot_count, buffer.slot + 1);

@@ -102,6 +102,9 @@ class PlanPrinter {
     std::string text = "  ";
     if (step.buffers.empty()) {
       Note(kernel.extents);
+      if (kernel.convolution) {
+        for (const Shape& shape : kernel.convolution->shapes) Note(shape);
+      }
       for (const Node& node : kernel.nodes) Note({node.expr});
       for (const Store& store : kernel.stores) Note({store.address});
       for (const int id : step.Reads()) is_used_[id] = true;
@@ -128,6 +131,9 @@ class PlanPrinter {
     }
     if (buffer.home == Buffer::kHostAllocated) text += " host_allocated";
     if (buffer.home == Buffer::kHostResult) text += " host_result";
+    if (buffer.home == Buffer::kFolded) text += " folded";
+    if (buffer.is_staged) text += " staged";
+    if (buffer.is_fixed) text += " fixed";
     if (buffer.alias != id) absl::StrAppend(&text, " aliases b", buffer.alias);
     if (buffer.slot >= 0) absl::StrAppend(&text, " slot ", buffer.slot);
     return text + "\n";

@@ -52,6 +52,16 @@ Flaw FlawInRoles(const Kernel& kernel) {
   return "";
 }
 
+bool IsWellFormed(const Convolution& convolution) {
+  const auto is_pair = [](const Shape& steps) {
+    return steps.size() == 2 && steps[0].constant() && steps[1].constant();
+  };
+  const auto is_array = [](const Shape& shape) { return shape.size() == 4; };
+  return std::ranges::all_of(convolution.shapes, is_array) &&
+         is_pair(convolution.stride) && is_pair(convolution.padding) &&
+         is_pair(convolution.dilation);
+}
+
 Flaw FlawInDomain(const Kernel& kernel) {
   constexpr std::array kInnerRanks = {-1, 1, 0, 1, 2};
   if (kernel.rank() >= Expr::kMaxAxes || kernel.inner_rank() < 0 ||
@@ -69,6 +79,9 @@ Flaw FlawInDomain(const Kernel& kernel) {
       std::ranges::count(kernel.nodes, true, &Node::CombinesInnerAxes);
   if (kernel.kind != Kernel::kLoops && combining > 1) {
     return "more than one node combines over its inner axes";
+  }
+  if (kernel.convolution && !IsWellFormed(*kernel.convolution)) {
+    return "its convolution is not over two axes with constant steps";
   }
   if (kernel.stores.empty()) return "it stores nothing";
   return kernel.kind == Kernel::kScatter && kernel.stores.size() > 1
@@ -268,7 +281,7 @@ Flaw FlawInBuffer(const Plan& plan, int id) {
 
 bool IsShownToHost(const Plan& plan, const View& view) {
   return Has(plan.buffers, view.buffer) &&
-         plan.buffers[view.buffer].home != Buffer::kArena;
+         plan.buffers[view.buffer].home >= Buffer::kInput;
 }
 
 Flaw FlawInGuard(const Plan& plan, const Step& step) {

@@ -101,6 +101,20 @@ sirocco_status* sirocco_builder_add_input(sirocco_builder* builder,
   });
 }
 
+sirocco_status* sirocco_builder_fix_input(sirocco_builder* builder,
+                                          sirocco_tensor input) {
+  return Guarded([&] {
+    for (sirocco::Input& each : builder->builder.graph().inputs) {
+      const auto* tensor = std::get_if<Tensor>(&each.value);
+      if (tensor == nullptr || tensor->id != input) continue;
+      each.is_fixed = true;
+      return absl::OkStatus();
+    }
+    return absl::InvalidArgumentError(
+        absl::StrCat("fix_input: tensor ", input, " is not an input"));
+  });
+}
+
 sirocco_status* sirocco_builder_add_integer_input(sirocco_builder* builder,
                                                   const char* name,
                                                   sirocco_size value) {

@@ -183,6 +183,10 @@ struct Input {
   int overlap_group = -1;
   // A weight, which a holder supplies by name.
   bool is_parameter = false;
+  // The caller promises that, while the program lives, a tensor given at one
+  // address always holds the same values. Work that depends on such tensors
+  // alone may then be done once.
+  bool is_fixed = false;
 };
 
 struct Graph {

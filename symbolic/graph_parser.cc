@@ -97,6 +97,9 @@ class GraphParser {
              ValueAt(input.name, builder_.AddInput(std::move(name), *input.type,
                                                    static_cast<int>(group),
                                                    input.stop_gradient)));
+      if (lexer_.ok() && lexer_.Accept("fixed")) {
+        builder_.graph().inputs.back().is_fixed = true;
+      }
     }
     if (lexer_.ok()) builder_.graph().inputs.back().is_parameter = is_parameter;
   }

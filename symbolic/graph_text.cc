@@ -141,6 +141,7 @@ class GraphPrinter {
     if (input.overlap_group >= 0) {
       absl::StrAppend(&text_, " overlaps ", input.overlap_group);
     }
+    if (input.is_fixed) text_ += " fixed";
     text_ += "\n";
   }
 

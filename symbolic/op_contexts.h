@@ -112,5 +112,7 @@ std::vector<OpDef> MovementOps();
 std::vector<OpDef> ReductionOps();
 std::vector<OpDef> ContractionOps();
 std::vector<OpDef> GuardOps();
+std::vector<OpDef> ConvolutionOps();
+std::vector<OpDef> PoolOps();
 
 }  // namespace sirocco

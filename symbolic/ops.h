@@ -31,6 +31,8 @@ enum class OpKind : uint8_t {
   kWrite,
   kMatmul,
   kAttention,
+  kConvolution,
+  kPool,
   kTransfer,
   kHostCall,
   kGuard,

@@ -189,6 +189,11 @@ sirocco_status* sirocco_builder_add_input(sirocco_builder* builder,
 sirocco_status* sirocco_builder_add_integer_input(sirocco_builder* builder,
                                                   const char* name,
                                                   sirocco_size value);
+// Promises that, while the program lives, a tensor given for `input` at one
+// address always holds the same values. What follows from such inputs alone is
+// then worked out by the first call, and kept.
+sirocco_status* sirocco_builder_fix_input(sirocco_builder* builder,
+                                          sirocco_tensor input);
 // Applies to the statements recorded from now on.
 sirocco_status* sirocco_builder_set_origin(sirocco_builder* builder,
                                            const sirocco_origin* origin);
