@@ -16,6 +16,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_options(-ffunction-sections -fdata-sections)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
+# The disk cache tells builds apart by it.
+add_link_options(LINKER:--build-id=sha1)
 
 find_program(SIROCCO_CCACHE ccache)
 if(SIROCCO_CCACHE)

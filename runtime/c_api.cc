@@ -26,14 +26,18 @@ sirocco_code ExportCode(absl::StatusCode code) {
 }
 
 Runtime::DeviceFactory SystemDevices(const CudaPaths& paths) {
-  return [paths, platform = MakeSystemCudaPlatform(paths)](
+  return [paths, platform = MakeSystemCudaPlatform(paths),
+          cache = DiskCache(Environment::Read())](
              DeviceId id) -> absl::StatusOr<std::shared_ptr<Device>> {
-    if (id.kind == DeviceId::kCpu) return MakeCpuDevice(CpuMachine::Detect());
+    if (id.kind == DeviceId::kCpu) {
+      return MakeCpuDevice(CpuMachine::Detect(), cache);
+    }
     return MakeCudaDevice(
         platform, paths, id.index,
         [environment = Environment::Read()](const std::string& note) {
           environment.Log(note);
-        });
+        },
+        cache);
   };
 }
 

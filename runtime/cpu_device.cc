@@ -2,8 +2,11 @@
 
 #include <cstring>
 #include <new>
+#include <optional>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/cpu_target.h"
 #include "kernels/jit.h"
 #include "runtime/cpu_device_memory.h"
@@ -18,6 +21,28 @@ JitOptions OptionsFor(CpuMachine::Isa isa) {
   if (isa == CpuMachine::Detect().isa) return JitOptions::ForHost();
   if (isa == Isa::kGeneric) return {.cpu = "x86-64"};
   return {.cpu = isa == Isa::kAvx2 ? "x86-64-v3" : "x86-64-v4"};
+}
+
+std::string CacheFacts(const CpuMachine& machine, const JitOptions& options) {
+  // A field that is added to the machine and not to the key does not compile.
+  const auto& [isa, vector_bytes, registers, l1_bytes, l2_bytes] = machine;
+  return absl::StrCat("cpu ", static_cast<int>(isa), " ", vector_bytes, " ",
+                      registers, " ", l1_bytes, " ", l2_bytes, " ", options.cpu,
+                      " ", options.features);
+}
+
+void StoreObject(const DiskCache& cache, const CpuObject& object) {
+  DiskCache::Entry entry = object.exports;
+  entry.push_back(object.elf);
+  cache.Store(entry);
+}
+
+std::optional<CpuObject> LoadObject(const DiskCache& cache) {
+  std::optional<DiskCache::Entry> entry = cache.Load();
+  if (!entry || entry->empty()) return std::nullopt;
+  std::string elf = std::move(entry->back());
+  entry->pop_back();
+  return CpuObject{.elf = std::move(elf), .exports = *std::move(entry)};
 }
 
 struct CallMemory;
@@ -74,20 +99,35 @@ absl::Status CpuCall::Copy(void* to, DeviceId to_device, const void* from,
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(const CpuMachine& machine)
-      : target_(machine), options_(OptionsFor(machine.isa)) {}
+  CpuDevice(const CpuMachine& machine, const DiskCache& cache)
+      : target_(machine),
+        options_(OptionsFor(machine.isa)),
+        cache_(cache.For(CacheFacts(machine, options_))) {}
 
   const Target& target() const override { return target_; }
 
   absl::StatusOr<std::shared_ptr<const DeviceKernel>> Compile(
       const Kernel& kernel, const std::string& name) override {
-    Module module(name);
+    const DiskCache cache = cache_.For(kernel, name);
+    std::optional<CpuObject> object = LoadObject(cache);
     auto compiled = std::make_shared<CpuDeviceKernel>();
+    compiled->from_disk = object.has_value();
+    Module module(name);
+    if (object) {
+      for (const std::string& function : object->exports) {
+        DeclareCpuFunction(module, function);
+      }
+    }
     SIROCCO_ASSIGN_OR_RETURN(
         compiled->schedule,
         ScheduleCpu(kernel, target_.machine(), name, module));
+    if (!object) {
+      SIROCCO_ASSIGN_OR_RETURN(object,
+                               CompileToObject(std::move(module), options_));
+      StoreObject(cache, *object);
+    }
     SIROCCO_ASSIGN_OR_RETURN(std::unique_ptr<JitCode> code,
-                             CompileForCpu(std::move(module), options_));
+                             JitCode::Load(*object));
     for (const std::string& function : compiled->schedule.functions) {
       SIROCCO_ASSIGN_OR_RETURN(void* address, code->Find(function));
       compiled->functions.push_back(reinterpret_cast<CpuFunction>(address));
@@ -125,13 +165,15 @@ class CpuDevice final : public Device {
  private:
   const CpuTarget target_;
   const JitOptions options_;
+  const DiskCache cache_;
   IdlePool<CallMemory> pool_;
 };
 
 }  // namespace
 
-std::shared_ptr<Device> MakeCpuDevice(const CpuMachine& machine) {
-  return std::make_shared<CpuDevice>(machine);
+std::shared_ptr<Device> MakeCpuDevice(const CpuMachine& machine,
+                                      const DiskCache& cache) {
+  return std::make_shared<CpuDevice>(machine, cache);
 }
 
 }  // namespace sirocco

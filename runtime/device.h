@@ -18,6 +18,8 @@ namespace sirocco {
 class DeviceKernel {
  public:
   virtual ~DeviceKernel() = default;
+
+  bool from_disk = false;  // The disk cache had it, so nothing was compiled.
 };
 
 // One step of a plan, at known sizes.

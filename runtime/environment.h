@@ -1,6 +1,7 @@
 // The one place where the core reads environment variables.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "absl/strings/string_view.h"
@@ -27,6 +28,10 @@ struct Environment {
   // SIROCCO_DEPENDENT_LAUNCH=1: a GPU kernel may start before the one ahead of
   // it has ended. It stays off by default until it has passed on hardware.
   bool dependent_launch = false;
+  // SIROCCO_CACHE_DIR, or else "sirocco" in the XDG cache folder; empty if
+  // there is none. SIROCCO_CACHE_MB bounds it, and 0 turns the cache off.
+  std::string cache_dir;
+  int64_t cache_bytes = 0;
 
   void Log(absl::string_view line) const;
 };

@@ -120,7 +120,8 @@ struct Runtime::State {
         code = device.Compile(step.kernel, name);
         return code.status();
       });
-      if (status.ok()) ++stats->kernels_compiled;
+      if (!status.ok()) return code;
+      ++((*code)->from_disk ? stats->disk_hits : stats->kernels_compiled);
       return code;
     };
     SIROCCO_ASSIGN_OR_RETURN(loaded.code, kernels.Get(loaded.plan, compile));

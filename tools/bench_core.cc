@@ -2,6 +2,7 @@
 // compiling a long graph. Google Benchmark's CPU column is this thread's time.
 #include <benchmark/benchmark.h>
 
+#include <cstdlib>
 #include <memory>
 #include <vector>
 
@@ -139,4 +140,9 @@ BENCHMARK(Compile)->Arg(10000)->Arg(100000)->MeasureProcessCPUTime()->Unit(
 }  // namespace
 }  // namespace sirocco
 
-BENCHMARK_MAIN();
+int main(int argc, char** argv) {
+  setenv("SIROCCO_CACHE_MB", "0", /*replace=*/1);  // Every compile is cold.
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
+  benchmark::RunSpecifiedBenchmarks();
+}

@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/attention_softmax.h"
+#include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/matmul_streams.h"
 #include "kernels/cpu/matmul_tasks.h"
 
@@ -146,9 +147,12 @@ CpuSchedule ScheduleThinAttention(const Kernel& kernel,
                                   const CpuMachine& machine,
                                   const std::string& name, Module& module) {
   const AttentionNodes nodes(kernel);
-  CpuFunctionBuilder function(module, name, kernel, machine);
-  ForEachBlock(function, machine, nodes.dtype, 1, 1,
-               [&](const BlockTask& task) { ThinEmitter(nodes, task).Emit(); });
+  const auto emit = [&](CpuFunctionBuilder& function) {
+    ForEachBlock(
+        function, machine, nodes.dtype, 1, 1,
+        [&](const BlockTask& task) { ThinEmitter(nodes, task).Emit(); });
+  };
+  DefineCpuFunction(module, name, kernel, machine, emit);
   return {.functions = {name},
           .plan = [dtype = nodes.dtype, extents = kernel.extents,
                    rank = kernel.outer_rank](absl::Span<const int64_t> symbols,

@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/attention_softmax.h"
+#include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/matmul_tasks.h"
 #include "kernels/cpu/register_tile.h"
 
@@ -285,10 +286,12 @@ CpuSchedule ScheduleTiledAttention(const Kernel& kernel,
                                  .nodes = nodes,
                                  .tiles = tiles,
                                  .causal = kernel.causal};
-  CpuFunctionBuilder function(module, name, kernel, machine);
-  ForEachBlock(
-      function, machine, nodes.dtype, tiles.panel_width(), 1,
-      [&](const BlockTask& task) { TiledEmitter(attention, task).Emit(); });
+  const auto emit = [&](CpuFunctionBuilder& function) {
+    ForEachBlock(
+        function, machine, nodes.dtype, tiles.panel_width(), 1,
+        [&](const BlockTask& task) { TiledEmitter(attention, task).Emit(); });
+  };
+  DefineCpuFunction(module, name, kernel, machine, emit);
   return {
       .functions = {name},
       .plan = [attention, extents = kernel.extents, rank = kernel.outer_rank](

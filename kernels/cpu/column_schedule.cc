@@ -1,3 +1,4 @@
+#include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/loop_schedules.h"
 #include "kernels/cpu/split_reduction.h"
 
@@ -94,20 +95,23 @@ CpuSchedule ScheduleColumns(const LoopProblem& problem) {
                              TaskGrid{.rows = kernel.InnerCount()},
                              kPanelColumns);
 
-  CpuFunctionBuilder function(problem.module, problem.name, kernel,
-                              problem.machine);
-  const SplitReduction::Task task = split.TaskOf(function);
-  sweep.ForEachRow(
-      function, task.outer, [&](BodyEmitter& row, Value number, Range columns) {
-        LoopInPieces(columns, kPanelColumns, [&](Range panel_columns) {
-          PanelEmitter panel(function, pass, row.point(), panel_columns);
-          panel.Clear();
-          panel.Accumulate(task.inner.rows);
-          panel.ForEachResult([&](BodyEmitter& emitter) {
-            split.Finish(function, problem.passes, task, number, emitter);
+  const auto emit = [&](CpuFunctionBuilder& function) {
+    const SplitReduction::Task task = split.TaskOf(function);
+    sweep.ForEachRow(
+        function, task.outer,
+        [&](BodyEmitter& row, Value number, Range columns) {
+          LoopInPieces(columns, kPanelColumns, [&](Range panel_columns) {
+            PanelEmitter panel(function, pass, row.point(), panel_columns);
+            panel.Clear();
+            panel.Accumulate(task.inner.rows);
+            panel.ForEachResult([&](BodyEmitter& emitter) {
+              split.Finish(function, problem.passes, task, number, emitter);
+            });
           });
         });
-      });
+  };
+  DefineCpuFunction(problem.module, problem.name, kernel, problem.machine,
+                    emit);
 
   return {split.AddCombiner(problem),
           [split, scratch = pass.reductions.size() * kPanelBytes](

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/matmul_streams.h"
 #include "kernels/cpu/matmul_tasks.h"
@@ -108,10 +109,12 @@ CpuSchedule ScheduleThinMatmul(const Kernel& kernel, const CpuMachine& machine,
       .dtype = kernel.nodes[dot].dtype,
       .dots = StreamsDots(kernel, wide, wide_axis, kernel.k_axis())};
 
-  CpuFunctionBuilder function(module, name, kernel, machine);
-  ForEachBlock(function, machine, matmul.dtype, matmul.Rule(true).granule,
-               matmul.Rule(false).granule,
-               [&](const BlockTask& task) { EmitBlock(matmul, task); });
+  const auto emit = [&](CpuFunctionBuilder& function) {
+    ForEachBlock(function, machine, matmul.dtype, matmul.Rule(true).granule,
+                 matmul.Rule(false).granule,
+                 [&](const BlockTask& task) { EmitBlock(matmul, task); });
+  };
+  DefineCpuFunction(module, name, kernel, machine, emit);
   return {.functions = {name},
           .plan = [matmul, extents = kernel.extents, rank = kernel.outer_rank](
                       absl::Span<const int64_t> symbols, int threads) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/matmul_tasks.h"
 #include "kernels/cpu/register_tile.h"
@@ -276,10 +277,12 @@ CpuLaunchPlan Plan(const TiledMatmul& matmul, const ProductSizes& sizes,
 CpuSchedule ScheduleTiledMatmul(const Kernel& kernel, const CpuMachine& machine,
                                 const std::string& name, Module& module) {
   const TiledMatmul matmul(kernel, machine);
-  CpuFunctionBuilder function(module, name, kernel, machine);
-  ForEachBlock(
-      function, machine, matmul.dtype, matmul.m_granule, matmul.n_granule,
-      [&](const BlockTask& task) { TiledEmitter(matmul, task).Emit(); });
+  const auto emit = [&](CpuFunctionBuilder& function) {
+    ForEachBlock(
+        function, machine, matmul.dtype, matmul.m_granule, matmul.n_granule,
+        [&](const BlockTask& task) { TiledEmitter(matmul, task).Emit(); });
+  };
+  DefineCpuFunction(module, name, kernel, machine, emit);
   return {.functions = {name},
           .plan = [matmul, extents = kernel.extents, rank = kernel.outer_rank](
                       absl::Span<const int64_t> symbols, int threads) {

@@ -1,6 +1,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/loop_schedules.h"
 #include "kernels/cpu/split_reduction.h"
 
@@ -163,13 +164,15 @@ CpuSchedule ScheduleRows(const LoopProblem& problem) {
                           kMaxVectorsInFlight * axis.lanes};
   const SplitReduction split(problem, sweep, VectorAxis(), inner, 1);
 
-  CpuFunctionBuilder function(problem.module, problem.name, kernel,
-                              problem.machine);
-  if (passes.rows_at_once.Hint() > 1) {
-    EmitInGroups(function, passes, sweep, inner);
-  } else {
-    EmitRowByRow(function, passes, sweep, split);
-  }
+  const auto emit = [&](CpuFunctionBuilder& function) {
+    if (passes.rows_at_once.Hint() > 1) {
+      EmitInGroups(function, passes, sweep, inner);
+    } else {
+      EmitRowByRow(function, passes, sweep, split);
+    }
+  };
+  DefineCpuFunction(problem.module, problem.name, kernel, problem.machine,
+                    emit);
 
   return {split.AddCombiner(problem),
           [split, scratch = KeptPoints(kernel, axis) * passes.rows_at_once *

@@ -1,5 +1,6 @@
 // Points may collide, so one task takes them all in row-major order. Those of a
 // vector run are neighbours both in that order and in memory.
+#include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/loop_cost.h"
 #include "kernels/cpu/loop_nest.h"
 
@@ -57,21 +58,23 @@ absl::StatusOr<CpuSchedule> ScheduleCpuScatter(const Kernel& kernel,
       VectorAxis::Of(kernel, machine, cost.axis, cost.lanes);
   const uint64_t run_axis = AxisBit(axis.axis);
 
-  CpuFunctionBuilder function(module, name, kernel, machine);
-  const KernelFrame& frame = function.frame();
-  const Point origin = {.axes = std::vector<Value>(kernel.rank())};
-  const Range columns = {frame.code.Int(0), frame.Emit(axis.extent)};
-  AxisGroup(kernel, ~run_axis)
-      .ForAll(frame, origin, [&](const Point& at, Value) {
-        BodyEmitter row(frame, at);
-        for (const NodeId id : {store.offset, store.mask}) {
-          if (id != kNoNode) row.Emit(id);
-        }
-        axis.ForEachRun(frame, at, columns, [&](const Point& point) {
-          BodyEmitter run = row.At(point, run_axis);
-          EmitRun(frame, store, run);
+  const auto emit = [&](CpuFunctionBuilder& function) {
+    const KernelFrame& frame = function.frame();
+    const Point origin = {.axes = std::vector<Value>(kernel.rank())};
+    const Range columns = {frame.code.Int(0), frame.Emit(axis.extent)};
+    AxisGroup(kernel, ~run_axis)
+        .ForAll(frame, origin, [&](const Point& at, Value) {
+          BodyEmitter row(frame, at);
+          for (const NodeId id : {store.offset, store.mask}) {
+            if (id != kNoNode) row.Emit(id);
+          }
+          axis.ForEachRun(frame, at, columns, [&](const Point& point) {
+            BodyEmitter run = row.At(point, run_axis);
+            EmitRun(frame, store, run);
+          });
         });
-      });
+  };
+  DefineCpuFunction(module, name, kernel, machine, emit);
 
   return CpuSchedule{{name}, [cost](absl::Span<const int64_t> symbols, int) {
                        return CpuLaunchPlan{{{.cycles = cost.Cycles(symbols)}}};

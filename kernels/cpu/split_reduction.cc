@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/register_tile.h"
 
 namespace sirocco {
@@ -70,18 +71,20 @@ std::vector<std::string> SplitReduction::AddCombiner(
     const LoopProblem& problem) const {
   if (reductions_ == 0) return {problem.name};
   const std::string name = problem.name + "_combine";
-  CpuFunctionBuilder function(problem.module, name, problem.kernel,
-                              problem.machine);
-  const VectorAxis narrow = columns_.Unrolled(1);
-  sweep_.ForEachRow(function, function.task(),
-                    [&](BodyEmitter& line, Value row, Range columns) {
-                      narrow.ForEachRun(
-                          function.frame(), line.point(), columns,
-                          [&](const Point& point) {
-                            BodyEmitter emitter(function.frame(), point);
-                            Combine(function, problem.passes, row, emitter);
-                          });
-                    });
+  const auto emit = [&](CpuFunctionBuilder& function) {
+    const VectorAxis narrow = columns_.Unrolled(1);
+    sweep_.ForEachRow(function, function.task(),
+                      [&](BodyEmitter& line, Value row, Range columns) {
+                        narrow.ForEachRun(
+                            function.frame(), line.point(), columns,
+                            [&](const Point& point) {
+                              BodyEmitter emitter(function.frame(), point);
+                              Combine(function, problem.passes, row, emitter);
+                            });
+                      });
+  };
+  DefineCpuFunction(problem.module, name, problem.kernel, problem.machine,
+                    emit);
   return {problem.name, name};
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/loop_schedules.h"
 
 namespace sirocco {
@@ -72,22 +73,24 @@ CpuSchedule ScheduleStrips(const LoopProblem& problem) {
   const Sweep sweep(kernel, axis, Granule(problem.vectorization, axis));
   const Expr kept_points = kernel.InnerCount() * axis.wide;
 
-  CpuFunctionBuilder function(problem.module, problem.name, kernel,
-                              problem.machine);
-  sweep.ForEachRow(
-      function, function.task(), [&](BodyEmitter& row, Value, Range columns) {
-        if (passes.inner.empty())
-          Hoist(row, kernel, passes.outer, AxisBit(axis.axis));
-        axis.ForEachRun(function.frame(), row.point(), columns,
-                        [&](const Point& point) {
-                          BodyEmitter strip = row.At(point, AxisBit(axis.axis));
-                          LoadOverwritten(strip, kernel, passes.outer);
-                          for (const Pass& pass : passes.inner) {
-                            EmitPass(function, pass, kept_points, strip);
-                          }
-                          strip.EmitStores(passes.outer.stores);
-                        });
-      });
+  const auto emit = [&](CpuFunctionBuilder& function) {
+    sweep.ForEachRow(
+        function, function.task(), [&](BodyEmitter& row, Value, Range columns) {
+          if (passes.inner.empty())
+            Hoist(row, kernel, passes.outer, AxisBit(axis.axis));
+          axis.ForEachRun(
+              function.frame(), row.point(), columns, [&](const Point& point) {
+                BodyEmitter strip = row.At(point, AxisBit(axis.axis));
+                LoadOverwritten(strip, kernel, passes.outer);
+                for (const Pass& pass : passes.inner) {
+                  EmitPass(function, pass, kept_points, strip);
+                }
+                strip.EmitStores(passes.outer.stores);
+              });
+        });
+  };
+  DefineCpuFunction(problem.module, problem.name, kernel, problem.machine,
+                    emit);
 
   return {
       {problem.name},

@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/loop_schedules.h"
 
 namespace sirocco {
@@ -174,22 +175,24 @@ CpuSchedule ScheduleTransposed(const LoopProblem& problem) {
   bands.AddStrided(row_axis, kernel.extents[row_axis], kTileRows);
   const Sweep sweep(bands, pass.axis, kTileColumns);
 
-  CpuFunctionBuilder function(problem.module, problem.name, kernel,
-                              problem.machine);
-  const Value row_count = function.frame().Emit(kernel.extents[row_axis]);
-  sweep.ForEachRow(function, function.task(),
-                   [&](BodyEmitter& band, Value, Range band_columns) {
-                     const Value top = band.point().axes[row_axis];
-                     const Range rows = {
-                         top, function.code().Min(top + kTileRows, row_count)};
-                     LoopInPieces(
-                         band_columns, kTileColumns, [&](Range columns) {
-                           const TileEmitter tile(problem, function, loads,
-                                                  band.point(), rows, columns);
-                           tile.Stage();
-                           tile.Compute();
-                         });
-                   });
+  const auto emit = [&](CpuFunctionBuilder& function) {
+    const Value row_count = function.frame().Emit(kernel.extents[row_axis]);
+    sweep.ForEachRow(
+        function, function.task(),
+        [&](BodyEmitter& band, Value, Range band_columns) {
+          const Value top = band.point().axes[row_axis];
+          const Range rows = {top,
+                              function.code().Min(top + kTileRows, row_count)};
+          LoopInPieces(band_columns, kTileColumns, [&](Range columns) {
+            const TileEmitter tile(problem, function, loads, band.point(), rows,
+                                   columns);
+            tile.Stage();
+            tile.Compute();
+          });
+        });
+  };
+  DefineCpuFunction(problem.module, problem.name, kernel, problem.machine,
+                    emit);
 
   return {
       {problem.name},

@@ -1,9 +1,13 @@
 #include <algorithm>
 #include <atomic>
+#include <fstream>
 #include <memory>
 #include <mutex>
+#include <sstream>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "kernels/cuda/ptx.h"
 #include "runtime/cuda/call.h"
 #include "runtime/cuda/cuda_platform.h"
 #include "runtime/cuda/loaded_kernel.h"
@@ -13,14 +17,26 @@
 namespace sirocco {
 namespace {
 
+std::string CacheFacts(const CudaMachine& machine, const CudaPaths& paths) {
+  // A field that is added to the machine and not to the key does not compile.
+  const auto& [sm, multiprocessors, dependent_launch] = machine;
+  std::ostringstream libdevice;
+  libdevice
+      << std::ifstream(FindLibdevice(paths.libdevice).value_or("")).rdbuf();
+  return absl::StrCat("cuda ", sm, " ", multiprocessors, " ", dependent_launch,
+                      " ", std::hash<std::string_view>()(libdevice.view()));
+}
+
 class CudaDevice final : public Device {
  public:
   CudaDevice(std::shared_ptr<CudaPlatform> platform, CudaPaths paths, int index,
-             CudaLog log)
+             CudaLog log, DiskCache cache)
       : platform_(std::move(platform)),
-        ptx_maker_(MakeSystemCudaPlatform(std::move(paths))),
+        ptx_maker_(MakeSystemCudaPlatform(paths)),
+        paths_(std::move(paths)),
         index_(index),
-        log_(std::move(log)) {}
+        log_(std::move(log)),
+        cache_(std::move(cache)) {}
 
   // Fusion is the same for every GPU, so a plan can be made with none.
   const Target& target() const override { return target_; }
@@ -31,9 +47,9 @@ class CudaDevice final : public Device {
     SIROCCO_ASSIGN_OR_RETURN(
         CudaSchedule schedule,
         ScheduleCuda(kernel, session->context().machine(), name));
-    return CudaLoadedKernel::Compile(session->services().context,
-                                     std::move(schedule), name,
-                                     kernel.Find(Node::kCheck) != kNoNode);
+    return CudaLoadedKernel::Compile(
+        session->services().context, std::move(schedule), name,
+        kernel.Find(Node::kCheck) != kNoNode, cache_.For(kernel, name));
   }
 
   absl::StatusOr<std::string> Code(const Kernel& kernel,
@@ -94,6 +110,7 @@ class CudaDevice final : public Device {
     SIROCCO_ASSIGN_OR_RETURN(services.faults,
                              CudaFaultLog::Create(services.context));
     services.libraries = std::make_shared<CudaLibraries>(services.context);
+    cache_ = cache_.For(CacheFacts(services.context->machine(), paths_));
     session_ = std::make_unique<CudaSession>(std::move(services));
     started_ = true;
     return absl::OkStatus();
@@ -101,8 +118,10 @@ class CudaDevice final : public Device {
 
   std::shared_ptr<CudaPlatform> platform_;
   std::shared_ptr<CudaPlatform> ptx_maker_;  // Its images are PTX.
+  CudaPaths paths_;
   int index_;
   CudaLog log_;
+  DiskCache cache_;  // Narrowed to the GPU when the session starts.
   CudaTarget target_{CudaMachine()};
 
   std::mutex mutex_;
@@ -114,10 +133,10 @@ class CudaDevice final : public Device {
 }  // namespace
 
 std::shared_ptr<Device> MakeCudaDevice(std::shared_ptr<CudaPlatform> platform,
-                                       CudaPaths paths, int index,
-                                       CudaLog log) {
+                                       CudaPaths paths, int index, CudaLog log,
+                                       const DiskCache& cache) {
   return std::make_shared<CudaDevice>(std::move(platform), std::move(paths),
-                                      index, std::move(log));
+                                      index, std::move(log), cache);
 }
 
 }  // namespace sirocco

@@ -10,6 +10,7 @@
 #include "kernels/code_builder.h"
 #include "kernels/cuda/cuda_kernel.h"
 #include "runtime/device.h"
+#include "runtime/disk_cache.h"
 
 namespace sirocco {
 
@@ -58,6 +59,7 @@ using CudaLog = std::function<void(const std::string& note)>;
 // Does not start CUDA: Device::target and Device::Code work with no driver.
 std::shared_ptr<Device> MakeCudaDevice(std::shared_ptr<CudaPlatform> platform,
                                        CudaPaths paths, int index,
-                                       CudaLog log = nullptr);
+                                       CudaLog log = nullptr,
+                                       const DiskCache& cache = {});
 
 }  // namespace sirocco

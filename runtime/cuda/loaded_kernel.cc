@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
@@ -34,15 +35,16 @@ absl::StatusOr<std::string> MakeImage(CudaPlatform& platform,
 absl::StatusOr<std::shared_ptr<const CudaLoadedKernel>>
 CudaLoadedKernel::Compile(std::shared_ptr<CudaContext> context,
                           CudaSchedule schedule, const std::string& name,
-                          bool has_checks) {
+                          bool has_checks, DiskCache cache) {
   std::shared_ptr<CudaLoadedKernel> loaded(new CudaLoadedKernel);
   loaded->schedule_ = std::move(schedule);
   loaded->context_ = std::move(context);
   loaded->name_ = name;
   loaded->has_checks_ = has_checks;
+  loaded->cache_ = std::move(cache);
   loaded->functions_.resize(loaded->schedule_.functions.size());
   const std::vector<int> common = FunctionsOf(loaded->schedule_, false);
-  if (!common.empty()) SIROCCO_RETURN_IF_ERROR(loaded->Load(common));
+  SIROCCO_ASSIGN_OR_RETURN(loaded->from_disk, loaded->Load(common));
   return loaded;
 }
 
@@ -56,17 +58,32 @@ CudaLoadedKernel::~CudaLoadedKernel() {
 
 absl::StatusOr<CUfunction> CudaLoadedKernel::Function(int index) const {
   const std::lock_guard lock(mutex_);
-  if (functions_[index] == nullptr) SIROCCO_RETURN_IF_ERROR(Load({index}));
+  if (functions_[index] == nullptr) {
+    SIROCCO_RETURN_IF_ERROR(Load({index}).status());
+  }
   return functions_[index];
 }
 
-absl::Status CudaLoadedKernel::Load(absl::Span<const int> indices) const {
-  SIROCCO_ASSIGN_OR_RETURN(const std::string image,
-                           MakeImage(*context_->platform(), context_->machine(),
-                                     schedule_, indices, name_));
+absl::StatusOr<bool> CudaLoadedKernel::Load(
+    absl::Span<const int> indices) const {
+  const DiskCache cache = cache_.For(absl::StrJoin(indices, " "));
+  DiskCache::Entry entry = cache.Load().value_or(DiskCache::Entry());
+  const bool is_cached = !entry.empty();
+  if (!is_cached) {
+    // A kernel that only calls libraries has an entry too, so it counts as a
+    // hit.
+    entry.emplace_back();
+    if (!indices.empty()) {
+      SIROCCO_ASSIGN_OR_RETURN(
+          entry[0], MakeImage(*context_->platform(), context_->machine(),
+                              schedule_, indices, name_));
+    }
+    cache.Store(entry);
+  }
+  if (indices.empty()) return is_cached;
   const CudaDriver& driver = context_->driver();
   const CudaContext::RelaxedScope scope(*context_);
-  SIROCCO_ASSIGN_OR_RETURN(CUmodule module, LoadImage(image));
+  SIROCCO_ASSIGN_OR_RETURN(CUmodule module, LoadImage(entry[0]));
   modules_.push_back(module);
   for (int index : indices) {
     const std::string& name = schedule_.functions[index].name;
@@ -76,7 +93,7 @@ absl::Status CudaLoadedKernel::Load(absl::Span<const int> indices) const {
         absl::StrCat("load ", name)));
     functions_[index] = function;
   }
-  return absl::OkStatus();
+  return is_cached;
 }
 
 absl::StatusOr<CUmodule> CudaLoadedKernel::LoadImage(

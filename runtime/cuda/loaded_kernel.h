@@ -9,6 +9,7 @@
 #include "kernels/cuda/cuda_kernel.h"
 #include "runtime/cuda/context.h"
 #include "runtime/device.h"
+#include "runtime/disk_cache.h"
 
 namespace sirocco {
 
@@ -18,7 +19,7 @@ class CudaLoadedKernel final : public DeviceKernel {
   // Compiles and loads the functions that are not rare.
   static absl::StatusOr<std::shared_ptr<const CudaLoadedKernel>> Compile(
       std::shared_ptr<CudaContext> context, CudaSchedule schedule,
-      const std::string& name, bool has_checks);
+      const std::string& name, bool has_checks, DiskCache cache);
   ~CudaLoadedKernel() override;
 
   const std::string& name() const { return name_; }
@@ -29,13 +30,15 @@ class CudaLoadedKernel final : public DeviceKernel {
 
  private:
   CudaLoadedKernel() = default;
-  absl::Status Load(absl::Span<const int> indices) const;
+  // Gives whether the disk cache had the functions.
+  absl::StatusOr<bool> Load(absl::Span<const int> indices) const;
   absl::StatusOr<CUmodule> LoadImage(const std::string& image) const;
 
   std::shared_ptr<CudaContext> context_;
   std::string name_;
   CudaSchedule schedule_;
   bool has_checks_ = false;
+  DiskCache cache_;
 
   mutable std::mutex mutex_;
   mutable std::vector<CUmodule> modules_;

@@ -1,3 +1,6 @@
+import os
+import tempfile
+
 import pytest
 import torch
 
@@ -15,6 +18,10 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_configure(config):
+    # What earlier runs compiled must not change this one's counts.
+    cache = tempfile.TemporaryDirectory(prefix="sirocco-tests-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["SIROCCO_CACHE_DIR"] = cache.name
     config.addinivalue_line("filterwarnings", "error::sirocco.FallbackWarning")
 
 
