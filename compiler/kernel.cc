@@ -74,6 +74,13 @@ std::string Heading(const Kernel& kernel) {
   return text;
 }
 
+std::string Assignment(const Store& store) {
+  if (!store.accumulate) return " = ";
+  return store.combine == ScalarOp::kAdd
+             ? " += "
+             : absl::StrCat(" ", Def(store.combine).name, "= ");
+}
+
 }  // namespace
 
 absl::string_view Kernel::KindName() const {
@@ -145,7 +152,7 @@ std::string ToString(const Kernel& kernel) {
   for (const Store& store : kernel.stores) {
     absl::StrAppend(&text, "  ",
                     Element(store.buffer, store.address, store.offset),
-                    store.accumulate ? " += " : " = ", Ref(store.value),
+                    Assignment(store), Ref(store.value),
                     store.mask == kNoNode ? "" : " if " + Ref(store.mask),
                     store.per_inner_point ? " per inner point\n" : "\n");
   }

@@ -77,7 +77,9 @@ struct Store {
   // Only in a kScatter kernel:
   NodeId offset = kNoNode;  // An i64 added to the address.
   NodeId mask = kNoNode;    // Nothing is written where it is false.
-  bool accumulate = false;  // Adds to the element (for bool, ors).
+  // Combines the value with the element, by kAdd, kMul, kMin or kMax.
+  bool accumulate = false;
+  ScalarOp combine = ScalarOp::kAdd;
 };
 
 // Says that a matmul kernel is exactly a 2-d convolution or one of its

@@ -159,7 +159,14 @@ class KernelParser {
   void ParseStore() {
     Store store = ParseElement(&Kernel::Buffer::stored);
     store.accumulate = lexer_.Accept("+=");
-    if (!store.accumulate) lexer_.Expect("=");
+    if (!store.accumulate) {
+      if (const auto op = CombiningOpNamed(lexer_.Peek().text)) {
+        lexer_.Take();
+        store.accumulate = true;
+        store.combine = *op;
+      }
+      lexer_.Expect("=");
+    }
     store.value = ParseReference();
     if (lexer_.Accept("if")) store.mask = ParseReference();
     store.per_inner_point = lexer_.Accept("per");

@@ -444,7 +444,9 @@ class Lowering {
            {.value = Load(kernel, values, position),
             .offset = element.offset,
             .mask = element.is_valid,
-            .accumulate = statement_->Get<bool>("accumulate")});
+            .accumulate = statement_->Get<bool>("accumulate"),
+            .combine = CombiningOpNamed(statement_->Get<std::string>("combine"))
+                           .value_or(ScalarOp::kAdd)});
   }
 
   void LowerWrite() {

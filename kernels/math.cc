@@ -281,6 +281,15 @@ Value EmitScalarOp(const MathTarget& target, ScalarOp op,
                     : IntegerDivide(op, in[0], in[1]);
 }
 
+Value EmitAccumulation(const MathTarget& target, ScalarOp op, Value element,
+                       Value value) {
+  const DType dtype = ComputeType(element.dtype);
+  const Value result = EmitScalarOp(
+      target, CombiningOpOn(dtype, op),
+      {EmitCast(target, element, dtype), EmitCast(target, value, dtype)});
+  return EmitCast(target, result, element.dtype);
+}
+
 Value EmitLaneReduce(const MathTarget& target, ScalarOp op, Value vector) {
   if (vector.lanes == 1) return vector;
   CodeBuilder& code = *vector.code;

@@ -22,6 +22,9 @@ Value EmitScalarOp(const MathTarget& target, ScalarOp op,
 // Any dtype to any other. A float outside an integer's range gives what eager
 // PyTorch gives on that target, and never poison.
 Value EmitCast(const MathTarget& target, Value value, DType dtype);
+// What an accumulating store leaves in an element. Both may be half.
+Value EmitAccumulation(const MathTarget& target, ScalarOp op, Value element,
+                       Value value);
 // Combines the lanes of `vector` in a tree, by kAdd, kMul, kMin or kMax.
 Value EmitLaneReduce(const MathTarget& target, ScalarOp op, Value vector);
 

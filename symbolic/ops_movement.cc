@@ -150,6 +150,11 @@ Inferred InferWriteOf(InferContext& call, absl::string_view source,
 }
 
 Inferred InferScatter(InferContext& call) {
+  const auto& combine = call.statement().Get<std::string>("combine");
+  if (!CombiningOpNamed(combine)) {
+    return call.Error("got combine '", combine,
+                      "'; expected add, mul, min or max");
+  }
   SIROCCO_ASSIGN_OR_RETURN(const auto gathered, InferGather(call));
   return InferWriteOf(call, "values", gathered[0].shape());
 }
@@ -168,11 +173,12 @@ absl::Status EvaluateScatter(EvaluateContext& call) {
                             call.array("values").Get(position));
       }));
   const bool accumulates = call.statement.Get<bool>("accumulate");
-  const ScalarOpDef& add =
-      Def(x.dtype == DType::kBool ? ScalarOp::kOr : ScalarOp::kAdd);
+  const ScalarOpDef& combine = Def(CombiningOpOn(
+      x.dtype, CombiningOpNamed(call.statement.Get<std::string>("combine"))
+                   .value_or(ScalarOp::kAdd)));
   for (const auto& [element, value] : writes) {
     x.Set(element,
-          accumulates ? add.reference({x.Get(element), value}) : value);
+          accumulates ? combine.reference({x.Get(element), value}) : value);
   }
   return absl::OkStatus();
 }
@@ -261,14 +267,16 @@ std::vector<OpDef> MovementOps() {
        InferGather,
        EvaluateGather},
       {"scatter_",
-       "Writes or adds `values`, broadcast, to the elements that `gather` "
-       "would read. No results.",
+       "Writes `values`, broadcast, to the elements that `gather` would read. "
+       "With `accumulate`, it combines them with those by add, mul, min or "
+       "max. No results.",
        OpKind::kScatter,
        {{"x"},
         {"indices", kTensors},
         {"values"},
         {"accumulate", kFlag, false},
-        wrap},
+        wrap,
+        {"combine", kText, "add"}},
        InferScatter,
        EvaluateScatter},
       {"copy_",

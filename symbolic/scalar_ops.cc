@@ -276,6 +276,14 @@ absl::Span<const ScalarOpDef> ScalarOpTable() { return kTable; }
 
 const ScalarOpDef& Def(ScalarOp op) { return kTable[static_cast<int>(op)]; }
 
+std::optional<ScalarOp> CombiningOpNamed(absl::string_view name) {
+  using enum ScalarOp;
+  for (const ScalarOp op : {kAdd, kMul, kMin, kMax}) {
+    if (Def(op).name == name) return op;
+  }
+  return std::nullopt;
+}
+
 Scalar ReductionIdentity(ScalarOp op, DType dtype) {
   if (op == kMin) return Scalar::Highest(dtype);
   if (op == kMax) return Scalar::Lowest(dtype);

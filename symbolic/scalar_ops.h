@@ -130,6 +130,15 @@ constexpr bool IsIntegerDivision(ScalarOp op) {
   return op >= ScalarOp::kFloorDiv && op <= ScalarOp::kFmod;
 }
 
+// kAdd, kMul, kMin or kMax, if `name` is that of one.
+std::optional<ScalarOp> CombiningOpNamed(absl::string_view name);
+// One of those four, or for bool the logical op that means the same.
+constexpr ScalarOp CombiningOpOn(DType dtype, ScalarOp op) {
+  using enum ScalarOp;
+  if (dtype != DType::kBool) return op;
+  return op == kAdd || op == kMax ? kOr : kAnd;
+}
+
 // The result of reducing nothing by kAdd, kMul, kMin or kMax.
 Scalar ReductionIdentity(ScalarOp op, DType dtype);
 

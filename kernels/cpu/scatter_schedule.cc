@@ -20,14 +20,6 @@ int RunAxis(const Kernel& kernel) {
   return axis;
 }
 
-Value Sum(const MathTarget& math, Value a, Value b) {
-  const DType dtype = ComputeType(a.dtype);
-  const Value sum =
-      EmitScalarOp(math, dtype == DType::kBool ? ScalarOp::kOr : ScalarOp::kAdd,
-                   {EmitCast(math, a, dtype), EmitCast(math, b, dtype)});
-  return EmitCast(math, sum, a.dtype);
-}
-
 void EmitRun(const KernelFrame& frame, const Store& store,
              BodyEmitter& emitter) {
   CodeBuilder& code = frame.code;
@@ -40,7 +32,8 @@ void EmitRun(const KernelFrame& frame, const Store& store,
   When(wanted, [&] {
     const Value element = code.Offset(frame.buffers[store.buffer], address);
     if (store.accumulate) {
-      value = Sum(frame.math, code.Load(element, value.lanes, access), value);
+      value = EmitAccumulation(frame.math, store.combine,
+                               code.Load(element, value.lanes, access), value);
     }
     code.Write(element, value, access);
   });

@@ -31,6 +31,16 @@ std::vector<CodeBuilder::Parameter> Parameters(const Kernel& kernel,
   return parameters;
 }
 
+unsigned DeviceScope(LLVMContextRef context) {
+  constexpr absl::string_view kScope = "device";
+  return LLVMGetSyncScopeID(context, kScope.data(), kScope.size());
+}
+
+DType IntegerOfSize(int64_t bytes) {
+  if (bytes <= 2) return bytes == 1 ? DType::kI8 : DType::kI16;
+  return bytes == 4 ? DType::kI32 : DType::kI64;
+}
+
 void DropInvariantLoads(LLVMContextRef context, LLVMValueRef function) {
   constexpr absl::string_view kName = "invariant.load";
   const unsigned kind =
@@ -187,11 +197,14 @@ Value CudaFunctionBuilder::ShuffleFrom(Value value, Value lane) {
   return Shuffle("idx", value, code_.Convert(lane, DType::kI32), kWarpSize - 1);
 }
 
-void CudaFunctionBuilder::AtomicAdd(Value pointer, Value value) {
+void CudaFunctionBuilder::AtomicUpdate(ScalarOp op, Value pointer,
+                                       Value value) {
   if (value.dtype == DType::kBool) {
-    code_.If(value, [&] { code_.Write(pointer, value); });
+    const bool is_or = CombiningOpOn(value.dtype, op) == ScalarOp::kOr;
+    code_.If(is_or ? value : ~value, [&] { code_.Write(pointer, value); });
     return;
   }
+  if (op != ScalarOp::kAdd) return CompareAndSwap(op, pointer, value);
   LLVMContextRef context = code_.module().context();
   LLVMValueRef addend = value.ref;
   if (IsHalf(value.dtype)) {
@@ -201,12 +214,42 @@ void CudaFunctionBuilder::AtomicAdd(Value pointer, Value value) {
                                   : LLVMBFloatTypeInContext(context),
                               "");
   }
-  constexpr absl::string_view kScope = "device";
   LLVMBuildAtomicRMWSyncScope(
       code_.builder(),
       IsFloat(value.dtype) ? LLVMAtomicRMWBinOpFAdd : LLVMAtomicRMWBinOpAdd,
-      pointer.ref, addend, LLVMAtomicOrderingMonotonic,
-      LLVMGetSyncScopeID(context, kScope.data(), kScope.size()));
+      pointer.ref, addend, LLVMAtomicOrderingMonotonic, DeviceScope(context));
+}
+
+void CudaFunctionBuilder::CompareAndSwap(ScalarOp op, Value pointer,
+                                         Value value) {
+  LLVMContextRef context = code_.module().context();
+  LLVMBuilderRef builder = code_.builder();
+  const DType bits = IntegerOfSize(ByteSize(value.dtype));
+  LLVMBasicBlockRef before = LLVMGetInsertBlock(builder);
+  LLVMValueRef function = LLVMGetBasicBlockParent(before);
+  LLVMBasicBlockRef again =
+      LLVMAppendBasicBlockInContext(context, function, "");
+  LLVMBasicBlockRef done = LLVMAppendBasicBlockInContext(context, function, "");
+  LLVMBuildBr(builder, again);
+
+  // The first guess is 0, and a wrong one reads the element.
+  LLVMPositionBuilderAtEnd(builder, again);
+  Value guess = code_.Int(0, bits);
+  LLVMValueRef first = guess.ref;
+  guess.ref = LLVMBuildPhi(builder, LLVMTypeOf(first), "");
+  LLVMAddIncoming(guess.ref, &first, &before, 1);
+  const Value combined = EmitAccumulation(
+      frame_.math, op, code_.Bitcast(guess, value.dtype), value);
+  LLVMValueRef swap = LLVMBuildAtomicCmpXchgSyncScope(
+      builder, pointer.ref, guess.ref, code_.Bitcast(combined, bits).ref,
+      LLVMAtomicOrderingMonotonic, LLVMAtomicOrderingMonotonic,
+      DeviceScope(context));
+  LLVMValueRef found = LLVMBuildExtractValue(builder, swap, 0, "");
+  LLVMBasicBlockRef last = LLVMGetInsertBlock(builder);
+  LLVMAddIncoming(guess.ref, &found, &last, 1);
+  LLVMBuildCondBr(builder, LLVMBuildExtractValue(builder, swap, 1, ""), done,
+                  again);
+  LLVMPositionBuilderAtEnd(builder, done);
 }
 
 void CudaFunctionBuilder::PrefetchBeforeWait(

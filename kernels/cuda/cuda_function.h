@@ -54,7 +54,7 @@ class CudaFunctionBuilder {
   Value ShuffleUp(Value value, int distance);
   Value ShuffleFrom(Value value, Value lane);
   // atomicrmw or a cmpxchg loop, on a scalar of any dtype.
-  void AtomicAdd(Value pointer, Value value);
+  void AtomicUpdate(ScalarOp op, Value pointer, Value value);
 
   // With dependent launch, emits llvm.nvvm.prefetch.global.L2 of each pointer
   // that `locate` gives, ahead of the wait. `locate` runs at the function's
@@ -72,6 +72,7 @@ class CudaFunctionBuilder {
                                          std::vector<Value> values, int group);
 
  private:
+  void CompareAndSwap(ScalarOp op, Value pointer, Value value);
   Value SpecialRegister(const std::string& name);
   Value Shuffle(const std::string& mode, Value value, Value lane, int clamp);
   Value ReduceInWarp(ScalarOp op, Value value, int group);

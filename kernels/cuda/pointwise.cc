@@ -167,7 +167,8 @@ class PointwiseEmitter {
     }
     if (store.mask != kNoNode) inside = inside & run.Emit(store.mask);
     const Value value = run.Emit(store.value);
-    code_.If(inside, [&] { function_.AtomicAdd(pointer, value); });
+    code_.If(inside,
+             [&] { function_.AtomicUpdate(store.combine, pointer, value); });
   }
 
   LoopFunction& function_;

@@ -237,9 +237,9 @@ Tensors Gather(Builder& b, const Tensors& in) {
   return {b("gather", {in[0], List{in[1]}})};
 }
 
-Body Scatter(bool accumulate) {
+Body Scatter(bool accumulate, const char* combine = "add") {
   return [=](Builder& b, const Tensors& in) {
-    b("scatter_", {in[0], List{in[1]}, in[2], accumulate});
+    b("scatter_", {in[0], List{in[1]}, in[2], accumulate, false, combine});
     return Tensors{};
   };
 }
@@ -260,6 +260,17 @@ TEST_P(CpuLoopsTest, ScattersTakeCollisionsInOrder) {
     Expect({"f16[11,s0]", "i64[9]", "f16[9,s0]"}, Scatter(accumulate),
            IndicesIn(1, 11), {{64}, {{1}, {21}}});
   }
+}
+
+TEST_P(CpuLoopsTest, ScattersCombineInOtherWays) {
+  Expect({"f32[11,45]", "i64[30]", "f32[30,45]"}, Scatter(true, "max"),
+         IndicesIn(1, 11));
+  Expect({"bf16[11]", "i64[30]", "bf16[30]"}, Scatter(true, "min"),
+         IndicesIn(1, 11));
+  Expect({"i32[11,5]", "i64[9]", "i32[9,5]"}, Scatter(true, "mul"),
+         IndicesIn(1, 11));
+  Expect({"bool[11,5]", "i64[9]", "bool[9,5]"}, Scatter(true, "mul"),
+         IndicesIn(1, 11));
 }
 
 TEST_P(CpuLoopsTest, BadIndicesAreErrors) {

@@ -55,9 +55,9 @@ Body InPlace(const Body& body) {
   };
 }
 
-Body Scatter(bool accumulate) {
+Body Scatter(bool accumulate, const char* combine = "add") {
   return [=](Builder& b, const Tensors& in) {
-    b("scatter_", {in[0], List{in[2]}, in[1], accumulate});
+    b("scatter_", {in[0], List{in[2]}, in[1], accumulate, false, combine});
     return Tensors{};
   };
 }
@@ -167,6 +167,17 @@ std::vector<Case> AtomicCases() {
        {"bool", "u8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"}) {
     cases.push_back({.name = dtype,
                      .body = Scatter(true),
+                     .types = {dtype + "[5,6]", dtype + "[24,6]", "i64[24]"},
+                     .index_limit = 5});
+  }
+  for (const auto& [dtype, combine] :
+       {std::pair<std::string, const char*>("bool", "min"),
+        {"u8", "mul"},
+        {"i64", "min"},
+        {"bf16", "max"},
+        {"f32", "max"}}) {
+    cases.push_back({.name = dtype + combine,
+                     .body = Scatter(true, combine),
                      .types = {dtype + "[5,6]", dtype + "[24,6]", "i64[24]"},
                      .index_limit = 5});
   }
