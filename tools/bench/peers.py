@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+import sirocco
 from bench.case import Workload
 
 Call = Callable[[], Any]
@@ -13,6 +14,10 @@ Call = Callable[[], Any]
 
 def _eager(workload: Workload) -> Call:
     return partial(workload.module, *workload.inputs)
+
+
+def _captured(workload: Workload) -> Call:
+    return partial(sirocco.capture(workload.module), *workload.inputs)
 
 
 def _compiled(workload: Workload, **settings: Any) -> Call:
@@ -47,6 +52,7 @@ def _onnx_runtime(workload: Workload) -> Call:
 
 
 PEERS: dict[str, Callable[[Workload], Call]] = {
+    "capture": _captured,
     "sirocco": partial(_compiled, backend="sirocco"),
     "inductor": _inductor,
     "freezing": partial(_inductor, freezing=True),
@@ -56,10 +62,13 @@ PEERS: dict[str, Callable[[Workload], Call]] = {
     "eager": _eager,
 }
 
+# Sirocco's two front ends. "sirocco" is the torch.compile backend.
+OURS = ("capture", "sirocco")
+
 # Dynamo and AOTAutograd alone. Only its time to first result is of interest.
 TRACING_ONLY = "aot_eager"
 
 DEFAULT_PEERS = {
-    "cpu": ["sirocco", "inductor", "freezing", "onnxruntime", TRACING_ONLY, "eager"],
-    "cuda": ["sirocco", "inductor", "reduce-overhead", TRACING_ONLY, "eager"],
+    "cpu": [*OURS, "inductor", "freezing", "onnxruntime", TRACING_ONLY, "eager"],
+    "cuda": [*OURS, "inductor", "reduce-overhead", TRACING_ONLY, "eager"],
 }

@@ -21,6 +21,8 @@ class Settings:
 class PeerResult:
     failure: str | None = None
     first_result_seconds: float | None = None
+    # The same in a second process, which finds the first one's disk cache.
+    warm_result_seconds: float | None = None
     # The largest difference from eager's answer over its largest value.
     error: float | None = None
     # Sirocco's counters for one warm call.

@@ -12,7 +12,11 @@ from bench.worker import Worker, WorkerError
 
 def _prepare(case: Case, worker: Worker, result: CaseResult) -> None:
     try:
-        result.peers[worker.peer], result.shape = worker.call("prepare", case)
+        peer, result.shape = worker.call("prepare", case)
+        result.peers[worker.peer] = peer
+        if case.is_model and worker.peer == "capture":
+            worker.end_process()
+            peer.warm_result_seconds = worker.call("prepare", case)[0].first_result_seconds
     except WorkerError as error:
         result.peers[worker.peer] = PeerResult(failure=str(error))
 

@@ -5,10 +5,11 @@ import time
 
 import torch
 
+import sirocco
 from bench import timing
 from bench.case import Case, Sizes, Workload
 from bench.limits import Limit, limits_of
-from bench.peers import PEERS, Call
+from bench.peers import OURS, PEERS, Call
 from bench.results import Bound, PeerResult, Settings
 
 # Loose: this catches a peer that computes something else. The tests hold Sirocco to more.
@@ -36,8 +37,6 @@ def _error(actual: torch.Tensor, expected: torch.Tensor) -> float:
 
 
 def _sirocco_stats(call: Call) -> dict[str, int]:
-    import sirocco
-
     before = sirocco.stats()
     call()
     return {name: total - before[name] for name, total in sirocco.stats().items()}
@@ -62,6 +61,10 @@ class Session:
         start = time.perf_counter()
         self._call = call = PEERS[self._peer](workload)
         call()
+        if self._peer == "capture":  # A call that is recorded runs in eager.
+            for _ in range(3):
+                if _sirocco_stats(call)["kernel_launches"]:
+                    break
         timing.synchronize()
         result = PeerResult(first_result_seconds=time.perf_counter() - start)
 
@@ -70,7 +73,7 @@ class Session:
         result.error = _error(torch.as_tensor(call()), workload.module(*workload.inputs))
         if not result.error <= TOLERANCES[case.dtype]:
             result.failure = f"differs from eager by {result.error:.1e}"
-        if self._peer == "sirocco":
+        if self._peer in OURS:
             result.stats = _sirocco_stats(call)
             if not result.stats["kernel_launches"]:
                 result.failure = "ran no compiled kernel"

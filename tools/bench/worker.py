@@ -47,6 +47,7 @@ class Worker:
         self.peer = peer
         self._settings = settings
         self._process: multiprocessing.process.BaseProcess | None = None
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     def call(self, method: str, *arguments: object) -> Any:
         if self._process is None:
@@ -65,6 +66,13 @@ class Worker:
         return reply
 
     def stop(self) -> None:
+        self.end_process()
+        if self._scratch is not None:
+            self._scratch.cleanup()
+            self._scratch = None
+
+    def end_process(self) -> None:
+        """The next process finds this one's caches."""
         process, self._process = self._process, None
         if process is None or process.pid is None:
             return
@@ -72,11 +80,11 @@ class Worker:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.join()
-        self._scratch.cleanup()
 
     def _start(self) -> None:
         context = multiprocessing.get_context("spawn")
-        self._scratch = tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True)
+        if self._scratch is None:
+            self._scratch = tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True)
         self._connection, theirs = context.Pipe()
         arguments = theirs, self.peer, self._settings, self._scratch.name
         self._process = context.Process(target=_serve, args=arguments)
