@@ -6,6 +6,7 @@ here.
 """
 
 import functools
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -99,6 +100,16 @@ def is_functionalized_call(target: object) -> bool:
     )
 
 
+def is_replayed_draw(target: object) -> bool:
+    """Whether this is a higher-order op by which a checkpoint draws the same numbers twice."""
+    names = ("run_and_save_rng_state", "run_with_rng_state")
+    return isinstance(target, torch._ops.HigherOrderOperator) and target.name() in names
+
+
+def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:
+    return torch._prims_common.suggest_memory_format(tensor)
+
+
 def decompositions(names: Iterable[str]) -> dict[Any, Callable[..., Any]]:
     from torch._decomp import get_decompositions
 
@@ -152,6 +163,42 @@ def guard_forward_ad() -> bool:
     return bool(torch.autograd.forward_ad._current_level >= 0)
 
 
+def excuse_repeated_traces() -> None:
+    """Keeps earlier traces that would serve this call from counting against the recompile limit.
+
+    Dynamo traces again for each thread that waited while the first one compiled. It counts a cache
+    entry only if the objects that the entry was made for are the frame's own.
+    """
+    from torch._dynamo.eval_frame import _debug_get_cache_entry_list
+    from torch._dynamo.symbolic_convert import tls
+
+    tracer = getattr(tls, "current_tx", None)
+    for entry in _debug_get_cache_entry_list(tracer.f_code) if tracer else ():
+        if entry.guard_manager.check(tracer.f_locals):
+            entry.guard_manager.id_matched_objs["<traced again>"] = weakref.ref(torch)
+
+
+def describe_replayed_draws(module: torch.fx.GraphModule) -> None:
+    """Gives the nodes of `is_replayed_draw` the examples that AOTAutograd leaves out."""
+
+    def fixed(state: torch.Tensor) -> torch.Tensor:
+        """Its length is a symbol that stands for nothing."""
+        return state.new_empty([x if isinstance(x, int) else hint(x) for x in state.shape])
+
+    for node in module.graph.nodes:
+        if not is_replayed_draw(node.target):
+            continue
+        if node.target.name() == "run_and_save_rng_state":
+            parts = {user.args[1]: user.meta for user in node.users}
+            node.meta.update(parts[1], val=(fixed(parts[0]["val"]), parts[1]["val"]))
+            continue
+        state = node.args[0].meta
+        state["val"] = fixed(state["val"])
+        (_, op, *args), kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda x: x.meta["val"])
+        with state["val"].fake_mode:
+            node.meta["val"] = op(*args, **kwargs)
+
+
 def restore_checkpoints(module: torch.fx.GraphModule) -> None:
     """Dynamo's stand-in for `checkpoint` would draw other random numbers when it recomputes."""
     from torch._higher_order_ops.wrap import tag_activation_checkpoint as stand_in
@@ -185,6 +232,7 @@ def is_stand_in(tensor: torch.Tensor) -> bool:
 class Wrapping:
     """What AOTAutograd does around a forward graph on each call."""
 
+    writes_inputs: bool  # In the graph, or by such a copy.
     copies_to_inputs: bool
     does_nothing: bool  # If this is an inference graph that makes no host call.
 
@@ -193,15 +241,16 @@ def current_wrapping() -> Wrapping:
     """Call this while compiling a forward graph."""
     context = torch._guards.TracingContext.get()
     facts: Any = context.fw_metadata
+    writes_inputs = any(each.mutates_data or each.mutates_metadata for each in facts.input_info)
     does_nothing = (
-        not any(each.mutates_data or each.mutates_metadata for each in facts.input_info)
+        not writes_inputs
         and facts.num_outputs_aliased == 0
         and facts.num_intermediate_bases == 0
         and facts.grad_enabled_mutation is None
         and not facts.tokens
         and not context.fakify_first_call
     )
-    return Wrapping(bool(facts.mutated_inp_runtime_indices), does_nothing)
+    return Wrapping(writes_inputs, bool(facts.mutated_inp_runtime_indices), does_nothing)
 
 
 def decline_saved_tensors() -> None:
@@ -221,6 +270,7 @@ def aot_autograd(
     """Traces `module` to ATen graphs. What the compilers give takes a list, and empties it."""
     from torch._dynamo import config, disable
     from torch._dynamo.utils import counters
+    from torch._functorch import config as aot_config
     from torch._functorch.aot_autograd import aot_module_simplified
 
     def boxed(compiler: GraphCompiler, outside_dynamo: bool = False) -> Any:
@@ -236,7 +286,11 @@ def aot_autograd(
 
     # In torch 2.11 and earlier, "FX is tracing" is true of all threads at once, and makes compiled
     # functions raise on the other threads.
-    with config.patch(force_compile_during_fx_trace=True):
+    # The other way to draw twice on a GPU has generators of its own, and so leaves eager's stream.
+    with (
+        config.patch(force_compile_during_fx_trace=True),
+        aot_config.patch(graphsafe_rng_functionalization=False),
+    ):
         compiled = aot_module_simplified(
             module,
             example_inputs,

@@ -1,7 +1,6 @@
 """The torch.compile backend: Dynamo traces, AOTAutograd gives ATen graphs, Sirocco compiles."""
 
 import functools
-import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,10 +8,11 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from sirocco import _native, _torch, aten, runtime
+from sirocco import _native, _torch, aten, dynamo_graph, fx_pieces, runtime
+from sirocco.aot_repairs import Tracing
 from sirocco.errors import FallbackWarning, Refused, Unsupported
 from sirocco.explanation import note_break
-from sirocco.fx_graph import compile_fx
+from sirocco.fx_graph import compile_fx, op_of
 from sirocco.options import Options, parse_options
 
 type Function = Callable[..., Any]
@@ -31,6 +31,7 @@ def compile_graph(
 ) -> Function:
     """What `torch.compile(..., backend="sirocco")` calls for each graph that Dynamo traces."""
     settings = parse_options(mode, options)
+    _torch.excuse_repeated_traces()
     if runtime.core.disabled:
         return _in_eager(module, "SIROCCO_DISABLE is set")
     try:
@@ -49,7 +50,7 @@ class _Compilation:
         self._name = name
         self._options = options
         self._break = _torch.graph_break(module)
-        self._draws = 0  # Random ops traced.
+        self._tracing = Tracing()
         self._copies_to_inputs = False
         self._bare: _native.Program | None = None
 
@@ -66,11 +67,12 @@ class _Compilation:
                 _torch.is_plain(example) or _torch.is_stand_in(example)
             ):
                 raise Unsupported("an input is a subclass, or is not a plain strided tensor")
-        _remove_idle_dropouts(self._module)
+        dynamo_graph.refuse_overlapping_writes(self._module)
+        dynamo_graph.remove_idle_dropouts(self._module)
         wrapped = _torch.aot_autograd(
             self._module,
             example_inputs,
-            aten.decompositions() | dict.fromkeys(aten.random_ops(), self._count_draw),
+            self._tracing.decompositions,
             inference=functools.partial(self._forward, argument_count=len(example_inputs)),
             forward=self._forward,
             backward=functools.partial(_backward, f"{self._name}_backward", self._options),
@@ -79,58 +81,41 @@ class _Compilation:
             runtime.count_break()
         return self._bare or _cover_overlap(wrapped, self._module, self._copies_to_inputs)
 
-    def _count_draw(self, *args: Any, **kwargs: Any) -> Any:
-        """Stands in the table of decompositions only to see an op being traced."""
-        self._draws += 1
-        return NotImplemented
-
     def _forward(
         self, graph: GraphModule, inputs: Sequence[Any], argument_count: int | None = None
     ) -> BoxedFunction:
         """`argument_count` is that of Dynamo's graph, and is given for inference only."""
-        if self._draws > sum(node.target in aten.random_ops() for node in graph.graph.nodes):
+        if self._tracing.draws > sum(
+            op_of(node) in aten.random_ops() for node in graph.graph.nodes
+        ):
             raise Unsupported(
-                "a random op is checkpointed, or AOTAutograd dropped it as unused, "
-                "which would change the random stream"
+                "AOTAutograd dropped a random op as unused, which would change the random stream"
             )
         if graph.graph.find_nodes(op="call_function", target=_UNFOLD_INVERSE):
             raise Unsupported(
                 "AOTAutograd turns a write through unfold into one that spoils the rest of its base"
             )
-        program, makes_host_calls = compile_fx(graph, self._name, self._options)
-        program.notes = self._break
         _torch.decline_saved_tensors()
         wrapping = _torch.current_wrapping()
+        if fx_pieces.depends_on_data(graph) and not self._options.strict:
+            self._copies_to_inputs = wrapping.writes_inputs
+            return _boxed(fx_pieces.compile_in_pieces(graph, self._name, self._options))
+        program, makes_host_calls = compile_fx(graph, self._name, self._options)
+        program.notes = self._break
         self._copies_to_inputs = wrapping.copies_to_inputs
         if wrapping.does_nothing and not makes_host_calls and len(inputs) == argument_count:
             self._bare = program
         return _boxed(program.run)
 
 
-def _remove_idle_dropouts(module: GraphModule) -> None:
-    """Takes out the dropouts that draw nothing in eager.
-
-    Torch 2.11 and earlier trace a copy where eager gives the input back, and all trace a draw where
-    eager drops every element.
-    """
-    names = ("input", "p", "train", "inplace")
-    for target in (torch.nn.functional.dropout, torch.dropout):
-        for node in module.graph.find_nodes(op="call_function", target=target):
-            given = dict(zip(names, node.args, strict=False)) | node.kwargs
-            if given.get("train", given.get("training")) is False or given.get("p") == 0:
-                node.replace_all_uses_with(given["input"])
-                module.graph.erase_node(node)
-            elif given.get("p") == 1:
-                node.target = operator.imul if given.get("inplace") else operator.mul
-                node.args, node.kwargs = (given["input"], 0), {}
-    module.recompile()
-
-
 def _backward(
     name: str, options: Options, graph: GraphModule, inputs: Sequence[Any]
 ) -> BoxedFunction:
     try:
-        program, _ = compile_fx(graph, name, options)
+        if fx_pieces.depends_on_data(graph):
+            compiled = fx_pieces.compile_in_pieces(graph, name, options)
+        else:
+            compiled = compile_fx(graph, name, options)[0].run
     except Exception as error:
         if options.strict:
             raise
@@ -143,7 +128,7 @@ def _backward(
 
     def run(arguments: list[Any]) -> Any:
         if all(_torch.is_plain(arguments[place]) for place in gradients):
-            return program.run(arguments)
+            return compiled(arguments)
         return otherwise(*arguments)
 
     return _boxed(run)

@@ -10,7 +10,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from sirocco import _native, aten
+from sirocco import _native, _torch, aten
 from sirocco.errors import Unsupported
 from sirocco.graph import Origin
 from sirocco.options import Options
@@ -27,6 +27,7 @@ def compile_fx(
     module: torch.fx.GraphModule, name: str, options: Options
 ) -> tuple[_native.Program, bool]:
     """Gives the program, and whether it makes host calls."""
+    _torch.describe_replayed_draws(module)
     graph = module.graph
     placeholders = graph.find_nodes(op="placeholder")
     recorder = Recorder(name, [(node.name, _example(node)) for node in placeholders], options)
@@ -42,7 +43,7 @@ def compile_fx(
         elif node.target is operator.getitem:
             values[node] = load(node.args[0])[node.args[1]]
         elif node.op == "call_function":
-            origin = _origin(node)
+            origin = origin_of(node)
             try:
                 if node.meta.get("unbacked_bindings"):
                     raise Unsupported("it gives a size or number that depends on data")
@@ -75,12 +76,19 @@ def _used(node: Node) -> set[Any]:
     return {user.args[1] for user in node.users if user.target is operator.getitem}
 
 
-def _origin(node: Node) -> Origin:
+def op_of(node: Node) -> Any:
+    """What a node runs. A checkpoint's random op is an operand of the op that replays it."""
+    if not _torch.is_replayed_draw(node.target):
+        return node.target
+    return next(each for each in node.args if isinstance(each, _torch.OpOverload))
+
+
+def origin_of(node: Node) -> Origin:
     modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     layer = _layer(next(reversed(modules.values()))[0]) if modules else ""
     # The parts of a decomposed op go by the name of the whole.
     whole = node.meta.get("original_aten")
-    op = whole if whole in aten.decompositions() else node.target
+    op = whole if whole in aten.decompositions() else op_of(node)
     return Origin(_op_name(op), layer, *_user_line(node.meta.get("stack_trace") or ""))
 
 

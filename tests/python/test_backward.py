@@ -9,9 +9,6 @@ from harness import assert_same, compiled, counting, relative_error, sample
 from torch import nn
 from torch.autograd import forward_ad
 from torch.testing._internal.distributed.fake_pg import FakeStore
-from torch.utils.checkpoint import checkpoint
-
-import sirocco
 
 
 def gradients(model, *args):
@@ -147,18 +144,38 @@ def test_an_optimizer_step(foreach, device):
     assert_same(actual, train(lambda step: step))
 
 
-def test_a_checkpoint_recomputes_the_same_dropout(device):
-    def function(x):
-        return checkpoint(lambda y: F.dropout(y.sin(), 0.5).exp(), x, use_reentrant=False)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_gradients_of_attention(dynamic, device):
+    attend = F.scaled_dot_product_attention
 
-    def gradient(function):
-        torch.manual_seed(0)
-        x = sample(50, device=device).requires_grad_()
-        return torch.autograd.grad(function(x).sum(), x)
+    def function(q, k, v, mask):
+        q, k, v = (each.transpose(1, 2) for each in (q, k, v))
+        grouped = attend(q, k[:, :2], v[:, :2], mask, scale=0.3, enable_gqa=True)
+        return (attend(q, k, v, is_causal=True) * grouped).sum()
 
-    with pytest.warns(sirocco.FallbackWarning):
-        actual = gradient(compiled(function, strict=False))
-    assert_same(actual, gradient(function))
+    args = [sample(3, length, 4, 8, device=device).requires_grad_() for length in (7, 9, 9)]
+    mask = sample(3, 1, 7, 9, dtype=torch.bool, device=device)
+    mask[0, 0, 2] = False
+    fast = compiled(function, strict=device.type == "cpu", dynamic=dynamic)
+    assert_same(*(torch.autograd.grad(each(*args, mask), args) for each in (fast, function)))
+
+
+def test_the_gradients_of_rarer_ops(device):
+    def function(x, y):
+        results = [
+            *(F.glu(x), F.mish(x), F.logsigmoid(x), F.prelu(x, y[0, :, 0]), F.softshrink(x)),
+            *(F.huber_loss(x, y), F.smooth_l1_loss(x, y), F.soft_margin_loss(x, y.detach())),
+            *(F.binary_cross_entropy_with_logits(x, y.sigmoid()), x.sigmoid().logit()),
+            *(F.pad(x, (2, 1), "reflect"), F.interpolate(x, size=9, mode="linear"), x.diagonal()),
+            *(F.group_norm(x, 2), F.instance_norm(x), F.unfold(x, 2), x.norm(dim=1)),
+            torch._weight_norm(x, y[:, :1, :1]),
+        ]
+        return sum(each.sin().sum() for each in results)
+
+    args = [sample(3, 4, 6, dtype=torch.float64, device=device).requires_grad_() for _ in range(2)]
+    assert_same(
+        *(torch.autograd.grad(each(*args), args) for each in (compiled(function), function))
+    )
 
 
 @pytest.mark.filterwarnings("ignore::sirocco.FallbackWarning", "ignore::FutureWarning")

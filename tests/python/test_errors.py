@@ -109,6 +109,8 @@ def outcome(function, *args):
         lambda x, i: torch.addmm(x[:2], x, x, beta=0),
         lambda x, i: F.group_norm(x, 1, x[0].double()),
         lambda x, i: F.softplus(i),
+        lambda x, i: (x > 0).argmax(),
+        lambda x, i: i.lerp(i, 0.5),
     ],
 )
 def test_what_tracing_lets_through_is_judged_as_in_eager(function):
@@ -120,6 +122,25 @@ def test_what_tracing_lets_through_is_judged_as_in_eager(function):
         assert "test_errors.py" in "".join([str(actual), *getattr(actual, "__notes__", [])])
     else:
         assert_same(actual, expected)
+
+
+def shifts(x):
+    x[1:] = x[:-1]
+
+
+@pytest.mark.filterwarnings("ignore::sirocco.FallbackWarning")
+@pytest.mark.parametrize(
+    "function",
+    [
+        shifts,
+        lambda x: x[1:].add_(x[:-1]),
+        lambda x: x.mul_(x.t()),
+        lambda x: (x[0] + 1).expand(2, 3).relu_(),
+    ],
+)
+def test_a_write_that_overlaps_itself(function):
+    with pytest.raises(RuntimeError, match="a single memory location"):
+        compiled(function, strict=False)(sample(3, 3))
 
 
 @pytest.mark.parametrize(

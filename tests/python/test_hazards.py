@@ -111,6 +111,19 @@ def test_layouts_of_inputs_and_outputs(device):
         assert_same(fast(each), function(each))
 
 
+def test_strides_that_fake_tensors_misjudge(device):
+    def function(x, index):
+        flags = x > 0
+        results = [x.index_fill(1, index, 2), flags.all(dim=()), x // x[0, 0], x.copysign(x[0, 0])]
+        return results + (
+            [F.logsigmoid(x), F.batch_norm(x, None, None, training=True)] if x.is_cpu else []
+        )
+
+    check(
+        function, sample(3, 4, 5, device=device).transpose(0, 2), torch.tensor([2], device=device)
+    )
+
+
 def test_inputs_at_odd_addresses():
     """Weights that are mapped from a safetensors file lie wherever its header ends."""
 

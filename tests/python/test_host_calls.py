@@ -120,14 +120,36 @@ def test_strict_names_the_op_and_the_line(function, op, device):
         compiled(function, fullgraph=True)(sample(5, device=device))
 
 
-@pytest.mark.parametrize("function", [depends_on_data, branches])
-def test_a_graph_runs_in_eager_with_one_warning(function, device):
-    fast, x = compiled(function, strict=False, fullgraph=True), sample(5, device=device).relu()
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_sizes_that_depend_on_data(fullgraph, device):
+    def function(x, total):
+        y = x.sin()
+        chosen = y[y > 0].exp()
+        total += chosen.sum().detach()
+        rows = y[(x.sum(1) > 0).nonzero()[:, 0]]
+        return chosen * 2, rows.softmax(1).sum(0), y.t()[:, x[:, 0] > 0] + 1
+
+    def run(function, x):
+        x, total = x.clone().requires_grad_(), torch.ones((), device=device)
+        results = function(x, total)
+        return results, total, torch.autograd.grad(sum(each.square().sum() for each in results), x)
+
+    fast, x = compiled(function, strict=False, fullgraph=fullgraph), sample(6, 5, device=device)
+    one = -x.abs().clamp(max=1)
+    one[0, 0] = 1
+    with counting() as counts:
+        for each in (x, -x, one, -one.abs()):
+            torch.testing.assert_close(run(fast, each), run(function, each))
+    assert counts["kernel_launches"] > 0
+
+
+def test_a_graph_runs_in_eager_with_one_warning(device):
+    fast, x = compiled(branches, strict=False, fullgraph=True), sample(5, device=device).relu()
     with pytest.warns(sirocco.FallbackWarning) as caught, counting() as counts:
         results = [fast(x), fast(-x)]
     assert [each.category for each in caught].count(sirocco.FallbackWarning) == 1
     assert counts["breaks"] == 1
-    assert_same(results, [function(x), function(-x)])
+    assert_same(results, [branches(x), branches(-x)])
 
 
 def test_a_failure_inside_the_compiler(monkeypatch, device):

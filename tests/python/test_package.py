@@ -76,8 +76,8 @@ def test_explain_gives_ptx_for_cpu_tensors():
 def test_many_threads_make_the_first_call(device):
     model = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.GELU()).to(device)
     model.requires_grad_(False)
-    fast = compiled(model)
-    inputs = [sample(96, 64, device=device) for _ in range(16)]
+    fast = compiled(model, fullgraph=True)  # Which raises at Dynamo's recompile limit.
+    inputs = [sample(96, 64, device=device) for _ in range(32)]
     barrier = threading.Barrier(len(inputs))
 
     def work(x):
@@ -89,6 +89,7 @@ def test_many_threads_make_the_first_call(device):
     assert_same(results, [[model(x)] * 10 for x in inputs])
     # Dynamo traces once for each thread that was waiting, but the kernels are shared.
     assert counts["kernels_compiled"] <= len(sirocco.explain(fast, inputs[0]).kernels)
+    assert_same(fast(inputs[0][:5]), model(inputs[0][:5]))
 
 
 def test_warm_calls_go_on_while_another_thread_compiles(device):

@@ -72,6 +72,44 @@ def _sequence(call: Call, start: Number, step: Number) -> Value:
     return numbers if start == 0 else numbers + start
 
 
+@rule("eye")
+def _eye(call: Call, *sizes: Size, **options: Any) -> Value:
+    _refuse_pinned(options)
+    _, device, shape, _ = call.result
+    return call.graph("eq", *(call.graph.positions(shape[i], i, 2, device) for i in range(2)))
+
+
+def _evenly_spaced(call: Call, start: Operand, end: Operand, steps: Size) -> Value:
+    """In f64. Each half counts from its own end, so that both ends are exact."""
+    graph, wide = call.graph, torch.float64
+    first, last = call.tensor(start, wide), call.tensor(end, wide)
+    step = (last - first) / graph.builder.max(steps - 1, 1)
+    counts = graph("iota", steps, call.result.device)
+    is_early = graph("lt", counts, graph.builder.max(graph.builder.floor_div(steps, 2), 1))
+    distance = graph("where", is_early, counts, counts - (steps - 1)).cast(wide)
+    return graph("fma", distance, step, graph("where", is_early, first, last))
+
+
+@rule("linspace")
+def _linspace(call: Call, start: Operand, end: Operand, steps: Size, **options: Any) -> Value:
+    _refuse_pinned(options)
+    if call.result.dtype == torch.bool:
+        raise NoRule("eager refuses its dtype")
+    if not call.result.dtype.is_floating_point:
+        start, end = call.tensor(start), call.tensor(end)
+    return _evenly_spaced(call, start, end, steps)
+
+
+@rule("logspace")
+def _logspace(
+    call: Call, start: Operand, end: Operand, steps: Size, base: float = 10.0, **options: Any
+) -> Value:
+    _refuse_pinned(options)
+    if not call.result.dtype.is_floating_point:
+        raise NoRule("its powers are cut to integers")
+    return call.graph("pow", float(base), _evenly_spaced(call, start, end, steps))
+
+
 # Copies.
 
 
@@ -84,6 +122,13 @@ def _to_copy(call: Call, x: Value, *args: Any, **options: Any) -> Value:
 @rule("copy")
 def _copy(call: Call, x: Value, src: Value, non_blocking: bool = False) -> Value:
     return src.with_rank(x.rank)
+
+
+@rule("_foreach_copy")
+def _copy_each(
+    call: Call, xs: list[Value], sources: list[Value], non_blocking: bool = False
+) -> Any:
+    return sources
 
 
 @rule("copy_")
@@ -130,9 +175,9 @@ def _resized(shape: Shape, axis: int, size: Size) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-@rule("constant_pad_nd")
-def _pad(call: Call, x: Value, pad: Sequence[Size], value: Number = 0) -> Value:
-    graph = call.graph
+def pad_with_constant(x: Value, pad: Sequence[Size], value: Number) -> Value:
+    """`pad` has the amounts before and after each axis, from the last one on."""
+    graph = x.graph
     for pair in range(len(pad) // 2):
         axis = x.rank - 1 - pair
         amounts = pad[2 * pair : 2 * pair + 2]
@@ -145,6 +190,12 @@ def _pad(call: Call, x: Value, pad: Sequence[Size], value: Number = 0) -> Value:
                 border = graph("full", _resized(shape, axis, width), value, x.dtype, x.device)
                 pieces.insert(place, border)
         x = graph("concat", pieces, axis) if len(pieces) > 1 else pieces[0]
+    return x
+
+
+@rule("constant_pad_nd")
+def _pad(call: Call, x: Value, pad: Sequence[Size], value: Number = 0) -> Value:
+    x = pad_with_constant(x, pad, value)
     return x if x.shape == call.result.shape else x.restride(call.result.shape, x.strides)
 
 
@@ -197,6 +248,21 @@ def _select_scatter(call: Call, x: Value, src: Value, dim: int, index: Size) -> 
     result = call.copy(x)
     window = call.graph("select", result, axis, _from_front(call, index, x.shape[axis]))
     call.graph.call("copy_", window, call.tensor(src))
+    return result
+
+
+@rule("diagonal_scatter")
+def _diagonal_scatter(
+    call: Call, x: Value, src: Value, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Value:
+    if 0 in src.shape:
+        return x
+    result = call.copy(x)
+    rows, columns = axis_of(x, dim1), axis_of(x, dim2)
+    strides = [each for axis, each in enumerate(result.strides) if axis not in (rows, columns)]
+    strides.append(result.strides[rows] + result.strides[columns])
+    skip = result.strides[columns if offset > 0 else rows] * abs(offset)
+    call.graph.call("copy_", result.restride(src.shape, strides, skip), call.tensor(src))
     return result
 
 

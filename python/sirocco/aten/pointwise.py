@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sirocco.aten.call import Call, NoRule, Operand, common_dtype, is_cpu_scalar
+from sirocco.aten.call import Call, NoRule, Operand, axis_of, common_dtype, is_cpu_scalar
 from sirocco.aten.table import RULES, Rule, rule
 from sirocco.graph import CPU, Value
 
@@ -172,6 +172,90 @@ RULES.update({op: _rounding(op) for op in ("ceil", "floor", "trunc")})
 RULES["round.default"] = _rounding("round")
 
 
+@rule("round.decimals")
+def _round_to_decimals(call: Call, x: Value, *, decimals: int) -> Value:
+    if not x.dtype.is_floating_point:
+        raise NoRule("it rounds integers")
+    wide, scale = call.wide(x), 10.0 ** abs(decimals)
+    if decimals < 0:
+        return call.graph("round", wide / scale) * scale
+    return call.graph("round", wide * scale) / scale
+
+
+@rule("ldexp")
+def _ldexp(call: Call, x: Value, other: Value) -> Value:
+    wide = call.wide(x)
+    if other.dtype.is_floating_point:
+        return wide * call.graph("exp2", call.wide(other)).cast(call.result.dtype).cast(wide.dtype)
+    limit = 1 << 20  # Past every exponent, and within int32.
+    exponent = call.graph("max", call.graph("min", call.tensor(other, torch.int64), limit), -limit)
+    return call.graph("ldexp", wide, exponent.cast(torch.int32))
+
+
+@rule("frexp")
+def _frexp(call: Call, x: Value) -> list[Value]:
+    return call.graph.call("frexp", x)
+
+
+def _extreme_of_numbers(op: str) -> Rule:
+    def apply(call: Call, a: Value, other: Value) -> Value:
+        graph, x, y = call.graph, call.tensor(a), call.tensor(other)
+        if not x.dtype.is_floating_point:
+            return graph(op, x, y)
+        unless_nan = graph("where", graph("isnan", y), x, graph(op, x, y))
+        return graph("where", graph("isnan", x), y, unless_nan)
+
+    return apply
+
+
+RULES.update({f"f{op}": _extreme_of_numbers(op) for op in ("min", "max")})
+
+
+def _log_of_sum(power: str, scale: float) -> Rule:
+    def apply(call: Call, a: Value, other: Value) -> Value:
+        graph, x, y = call.graph, call.wide(a), call.wide(other)
+        # Equal infinities have no difference.
+        gap = graph("where", graph("eq", x, y), 0, graph("neg", graph("abs", x - y)))
+        return graph("max", x, y) + graph("log1p", graph(power, gap)) * scale
+
+    return apply
+
+
+RULES["logaddexp"] = _log_of_sum("exp", 1.0)
+RULES["logaddexp2"] = _log_of_sum("exp2", 1 / math.log(2))
+
+
+@rule("nan_to_num")
+def _nan_to_num(
+    call: Call,
+    x: Value,
+    nan: float | None = None,
+    posinf: float | None = None,
+    neginf: float | None = None,
+) -> Value:
+    if not x.dtype.is_floating_point:
+        return x
+    graph, limits = call.graph, torch.finfo(x.dtype)
+    result = graph("where", graph("isnan", x), 0 if nan is None else nan, x)
+    result = graph("where", _isposinf(call, x), limits.max if posinf is None else posinf, result)
+    return graph("where", _isneginf(call, x), limits.min if neginf is None else neginf, result)
+
+
+@rule("angle")
+def _angle(call: Call, x: Value) -> Value:
+    graph, wide = call.graph, call.wide(x)
+    return graph(
+        "where", graph("isnan", wide), wide, graph("lt", wide, 0).cast(wide.dtype) * math.pi
+    )
+
+
+@rule("signbit")
+def _signbit(call: Call, x: Value) -> Value:
+    if x.dtype == torch.bool:
+        return call.tensor(False)
+    return call.graph("lt", call.graph("copysign", 1.0, x) if x.dtype.is_floating_point else x, 0)
+
+
 @rule("sign", "sgn")
 def _sign(call: Call, x: Value) -> Value:
     if x.dtype == torch.bool:
@@ -267,6 +351,76 @@ def _leaky_relu(call: Call, x: Value, negative_slope: Operand = 0.01) -> Value:
     return call.graph("where", call.graph("gt", wide, 0), wide, wide * slope)
 
 
+@rule("_prelu_kernel")
+def _prelu(call: Call, x: Value, weight: Value) -> Any:
+    return _leaky_relu(call, x, weight)
+
+
+@rule("elu")
+def _elu(call: Call, x: Value, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> Value:
+    graph, wide = call.graph, call.wide(x)
+    alpha, scale, input_scale = (
+        call.tensor(each, wide.dtype) for each in (alpha, scale, input_scale)
+    )
+    negative = graph("expm1", wide * input_scale) * (alpha * scale)
+    return graph("where", graph("gt", wide, 0), wide * scale, negative)
+
+
+@rule("celu")
+def _celu(call: Call, x: Value, alpha: Any = 1.0) -> Any:
+    if not (isinstance(alpha, int | float) and alpha):
+        raise NoRule("its alpha is 0, or varies")
+    return _elu(call, x, alpha, 1, 1 / alpha)
+
+
+@rule("softplus")
+def _softplus(call: Call, x: Value, beta: Operand = 1, threshold: Operand = 20) -> Value:
+    graph, wide = call.graph, call.wide(x)
+    scale = call.operand(beta, exact=True)
+    is_linear = graph("gt", wide * scale, call.operand(threshold, exact=True))
+    return graph("where", is_linear, wide, graph("log1p", graph("exp", wide * scale)) / scale)
+
+
+@rule("mish")
+def _mish(call: Call, x: Value) -> Value:
+    graph, wide = call.graph, call.wide(x)
+    return wide * graph("tanh", graph("log1p", graph("exp", wide)))
+
+
+@rule("log_sigmoid_forward")
+def _log_sigmoid(call: Call, x: Value) -> list[Value]:
+    """The second result is for the backward op, and is empty on a GPU."""
+    graph, wide = call.graph, call.wide(x)
+    saved = graph("exp", graph("neg", graph("abs", wide)))
+    result = graph("min", wide, 0) - graph("log1p", saved)
+    return [result, saved if x.device == CPU else call.tensor(0)]
+
+
+@rule("glu")
+def _glu(call: Call, x: Value, dim: int = -1) -> Value:
+    shape, axis = call.result.shape, axis_of(x, dim)
+    values, gates = (
+        x.restride(shape, x.strides, shape[axis] * x.strides[axis] * i) for i in (0, 1)
+    )
+    return call.wide(values) * call.graph("sigmoid", call.wide(gates))
+
+
+@rule("hardshrink")
+def _hardshrink(call: Call, x: Value, lambd: Operand = 0.5) -> Value:
+    wide = call.wide(x)
+    is_small = call.graph("le", call.graph("abs", wide), call.operand(lambd))
+    return call.graph("where", is_small, 0, wide)
+
+
+@rule("softshrink")
+def _softshrink(call: Call, x: Value, lambd: Any = 0.5) -> Value:
+    if not (isinstance(lambd, int | float) and 0 <= lambd <= torch.finfo(x.dtype).max):
+        raise NoRule("its lambda is out of range, or varies")
+    graph, wide, limit = call.graph, call.wide(x), call.operand(lambd)
+    shrunk = wide - graph("copysign", limit, wide)
+    return graph("where", graph("le", graph("abs", wide), limit), wide * 0, shrunk)
+
+
 @rule("threshold")
 def _threshold(call: Call, x: Value, threshold: Operand, value: Operand) -> Value:
     below = call.graph("le", call.wide(x), _factor(call, threshold))
@@ -293,7 +447,8 @@ def _for_each(single: Rule) -> Rule:
 
 
 _FOR_EACH = """
-    abs add addcdiv addcmul clamp_max clamp_min div exp lerp log maximum minimum mul neg pow
-    reciprocal rsqrt sigmoid sign sqrt sub
+    abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1
+    floor lerp log log10 log1p log2 maximum minimum mul neg pow reciprocal rsqrt sigmoid sign sin
+    sinh sqrt sub tan tanh trunc
 """
 RULES.update({f"_foreach_{name}": _for_each(RULES[name]) for name in _FOR_EACH.split()})

@@ -7,7 +7,7 @@ import torch
 
 from sirocco.aten.call import Call, NoRule
 from sirocco.aten.table import rule
-from sirocco.graph import CPU, HALF_DTYPES, Number, Shape, Size, Value
+from sirocco.graph import CPU, Number, Shape, Size, Value, compute_dtype
 
 
 def _precision(x: Value) -> dict[str, bool]:
@@ -23,7 +23,19 @@ def _precision(x: Value) -> dict[str, bool]:
 
 
 def _matmul(a: Value, b: Value, bias: Value | None = None) -> Value:
-    return a.graph("matmul", a, b, bias, **_precision(a))
+    if a.dtype.is_floating_point:
+        return a.graph("matmul", a, b, bias, **_precision(a))
+    if a.device != CPU or a.dtype == torch.bool:
+        raise NoRule("eager refuses its dtype")
+    # Integers wrap, so the order of the sum does not matter.
+    if a.shape[-1] != b.shape[-2]:
+        raise NoRule("its operands do not fit each other")
+    product = a.graph("sum", a.unsqueeze(a.rank) * b.unsqueeze(b.rank - 2), [-2])
+    return product if bias is None else product + bias
+
+
+def _widened(x: Value) -> Value:
+    return x.cast(compute_dtype(x.dtype))
 
 
 @rule("mm.default", "bmm.default")
@@ -36,7 +48,7 @@ def _mv(call: Call, a: Value, vector: Value) -> Value:
     return _matmul(vector.unsqueeze(0), a.permute([1, 0])).with_rank(1)
 
 
-@rule("dot")
+@rule("dot", "vdot")
 def _dot(call: Call, a: Value, b: Value) -> Value:
     return _matmul(a.unsqueeze(0), b.unsqueeze(1)).with_rank(0)
 
@@ -59,15 +71,28 @@ def _addmm(
 ) -> Value:
     _require_dtype(bias, a.dtype)
     sizes = zip(reversed(bias.shape), reversed(call.result.shape), strict=False)
-    if bias.rank > a.rank or any(size not in (1, whole) for size, whole in sizes):
+    if bias.rank > len(call.result.shape) or any(size not in (1, whole) for size, whole in sizes):
         raise NoRule("its bias does not broadcast to its product")
     if alpha == 1 and beta in (0, 1):
         # A bias that is scaled by 0 is not read, so its NaNs do not spread.
         return _matmul(a, b, bias if beta else None)
-    if a.dtype in HALF_DTYPES or alpha == 0:
-        raise NoRule("it scales a half-precision product, or scales by 0")
-    product = _matmul(a, b) * alpha
-    return product if beta == 0 else product + bias * beta
+    if alpha == 0:
+        raise NoRule("it scales its product by 0")
+    product = _matmul(_widened(a), _widened(b)) * alpha
+    return product if beta == 0 else product + _widened(bias) * beta
+
+
+@rule("addmv")
+def _addmv(call: Call, bias: Value, a: Value, vector: Value, **scales: Number) -> Any:
+    return _addmm(call, bias, vector.unsqueeze(0), a.permute([1, 0]), **scales).with_rank(1)
+
+
+@rule("addbmm")
+def _addbmm(call: Call, bias: Value, a: Value, b: Value, **scales: Number) -> Any:
+    """The batch is more of the axis that is summed over."""
+    batch, rows, depth = a.shape
+    a = a.permute([1, 0, 2]).reshape([rows, batch * depth])
+    return _addmm(call, bias, a, b.reshape([batch * depth, b.shape[2]]), **scales)
 
 
 def _split_heads(shape: Shape, strides: Shape, groups: Size, each: Size) -> tuple[Shape, Shape]:

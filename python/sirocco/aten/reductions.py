@@ -1,4 +1,4 @@
-"""Reductions, scans and normalisations."""
+"""Reductions and scans."""
 
 import math
 from collections.abc import Sequence
@@ -8,16 +8,20 @@ import torch
 
 from sirocco.aten.call import Call, NoRule, common_dtype
 from sirocco.aten.table import RULES, Rule, rule
-from sirocco.graph import CPU, Size, Value, compute_dtype
+from sirocco.graph import CPU, HALF_DTYPES, Value, compute_dtype
 
 type Dims = int | Sequence[int] | None
+
+
+def _axes(x: Value, dim: Dims) -> list[int]:
+    axes = [dim] if isinstance(dim, int) else dim or range(x.rank)
+    return sorted(axis % x.rank for axis in axes)
 
 
 def _reduce(op: str, x: Value, dim: Dims, keepdim: bool, *extra: Any) -> Value:
     if x.rank == 0:
         x, keepdim = x.unsqueeze(0), False
-    axes = [dim] if isinstance(dim, int) else list(dim or range(x.rank))
-    return x.graph(op, x, sorted(axis % x.rank for axis in axes), *extra, keepdim=keepdim)
+    return x.graph(op, x, _axes(x, dim), *extra, keepdim=keepdim)
 
 
 def _reduction(op: str) -> Rule:
@@ -125,48 +129,80 @@ def _isin(
     return call.graph("not", found) if invert else found
 
 
-# Normalisations.
+@rule("aminmax")
+def _aminmax(call: Call, x: Value, *, dim: int | None = None, keepdim: bool = False) -> list[Value]:
+    return [_reduce(op, x, dim, keepdim) for op in ("amin", "amax")]
 
 
-@rule("_softmax")
-def _softmax(call: Call, x: Value, dim: int, half_to_float: bool) -> Value:
-    return call.graph("softmax", call.tensor(x).with_rank(x.rank or 1), dim).with_rank(x.rank)
+@rule("count_nonzero")
+def _count_nonzero(call: Call, x: Value, dim: Dims = None) -> Value:
+    return _reduce("sum", x.cast(torch.bool).cast(torch.int64), dim, keepdim=False)
 
 
-@rule("_safe_softmax")
-def _safe_softmax(call: Call, x: Value, dim: int, dtype: object = None) -> Value:
-    return call.graph("softmax", call.tensor(x), dim, safe=True)
+@rule("nansum")
+def _nansum(
+    call: Call, x: Value, dim: Dims = None, keepdim: bool = False, *, dtype: object = None
+) -> Value:
+    if x.dtype.is_floating_point:
+        x = call.graph("where", call.graph("isnan", x), 0, x)
+    return _reduce("sum", call.tensor(x), dim, keepdim)
 
 
-@rule("_log_softmax")
-def _log_softmax(call: Call, x: Value, dim: int, half_to_float: bool) -> Value:
-    return call.graph("log_softmax", call.tensor(x), dim)
+@rule("logsumexp")
+def _logsumexp(call: Call, x: Value, dim: Dims, keepdim: bool = False) -> Value:
+    graph, x = call.graph, call.wide(x)
+    if 0 in x.shape:
+        return call.tensor(-math.inf)
+    peak = _reduce("amax", x, dim, keepdim=True)
+    peak = graph("where", graph("isinf", peak), 0, peak)
+    total = _reduce("sum", graph("exp", x - peak), dim, keepdim=True)
+    return (graph("log", total) + peak).reshape(call.result.shape)
 
 
-def _last_axes(x: Value, shape: Sequence[Size], *parameters: Value | None) -> list[int]:
-    dtypes = {each.dtype for each in parameters if each is not None}
-    mixed = x.device == CPU and dtypes == {compute_dtype(x.dtype)}
-    if not (mixed or dtypes <= {x.dtype}):
-        raise NoRule("its weight or bias has another dtype than its input")
-    return list(range(x.rank - len(shape), x.rank))
+def _vector_norm(x: Value, order: Any, dim: Dims, keepdim: bool) -> Value:
+    graph = x.graph
+    if not isinstance(order, int | float):
+        raise NoRule("its order depends on sizes")
+    if order == 0:
+        return _reduce("sum", graph("ne", x, 0).cast(x.dtype), dim, keepdim)
+    # One element is its own norm, even where its power overflows.
+    is_single = x.rank == 0 or all(x.shape[axis] == 1 for axis in _axes(x, dim))
+    if order == 1 or is_single:
+        return _reduce("sum", graph("abs", x), dim, keepdim)
+    if math.isinf(order):
+        return _reduce("amax" if order > 0 else "amin", graph("abs", x), dim, keepdim)
+    if order == 2:
+        return graph("sqrt", _reduce("sum", x * x, dim, keepdim))
+    # The root multiplies the error of its exponent by the logarithm of the total.
+    total = _reduce("sum", graph("pow", graph("abs", x), float(order)), dim, keepdim)
+    return graph("pow", _as_total(total), 1 / order)
 
 
-@rule("native_layer_norm")
-def _layer_norm(
+@rule("linalg_vector_norm", "norm")
+def _norm(
     call: Call,
     x: Value,
-    normalized_shape: Sequence[Size],
-    weight: Value | None,
-    bias: Value | None,
-    eps: float,
-) -> list[Value]:
-    axes = _last_axes(x, normalized_shape, weight, bias)
-    return call.graph.call("layer_norm", x, axes, float(eps), weight, bias)
+    ord: Any = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: object = None,
+) -> Value:
+    return _vector_norm(call.wide(x), 2 if ord is None else ord, dim, keepdim)
 
 
-@rule("_fused_rms_norm")
-def _rms_norm(
-    call: Call, x: Value, normalized_shape: Sequence[Size], weight: Value | None, eps: float | None
-) -> list[Value]:
-    eps = torch.finfo(compute_dtype(x.dtype)).eps if eps is None else float(eps)
-    return call.graph.call("rms_norm", x, _last_axes(x, normalized_shape, weight), eps, weight)
+@rule("_foreach_norm")
+def _norms(call: Call, xs: list[Value], ord: Any = 2, dtype: object = None) -> dict[int, Value]:
+    return {
+        index: _vector_norm(xs[index].cast(compute_dtype(result.dtype)), ord, None, keepdim=False)
+        for index, result in call.results.items()
+    }
+
+
+@rule("_cdist_forward")
+def _distances(call: Call, a: Value, b: Value, p: float, compute_mode: int | None) -> Value:
+    if a.dtype != b.dtype or a.dtype in HALF_DTYPES:
+        raise NoRule("eager refuses its dtypes")
+    if 0 in a.shape:
+        return call.tensor(0)
+    return _vector_norm(a.unsqueeze(a.rank - 1) - b.unsqueeze(b.rank - 2), p, -1, keepdim=False)

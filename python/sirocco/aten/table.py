@@ -12,7 +12,7 @@ import torch
 from sirocco import _torch
 from sirocco.aten.call import Call, NoRule, fits
 from sirocco.errors import Unsupported
-from sirocco.graph import Value, compute_dtype
+from sirocco.graph import Value
 
 # Takes a Call and then the op's own arguments, under the names of its schema. It may give its
 # results in any dtype and layout, since they are then rounded and laid out as eager's are.
@@ -39,9 +39,12 @@ class Entry:
     opaque_from: float = math.inf
     checked_numbers: tuple[tuple[int, str], ...] = ()  # Their positions and names.
     on_host: Callable[..., Any] | None = None  # What a host call runs, if not the op itself.
+    name: str = ""
 
     def apply(self, call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         assert self.rule is not None
+        if args and isinstance(args[0], Value) and not takes_dtype(self.name, args[0].dtype):
+            raise NoRule("eager refuses its dtype")
         for position, name in self.checked_numbers:
             number = args[position] if position < len(args) else kwargs.get(name)
             if not all(fits(number, result.dtype) for result in call.results.values()):
@@ -77,22 +80,22 @@ _ATTENTION_STATE = ("logsumexp", "cum_seq_q", "cum_seq_k", "philox_seed", "philo
 # raises or saturates instead, and which it does depends on the op and on torch's version.
 _CHECKED_NUMBERS = "alpha beta exponent fill_value max max_val min min_val threshold value"
 
-# Torch's decompositions are slow to trace, so they serve only the long tail and the backward pass.
-# None is of a random op: that would change the random stream.
-_DECOMPOSED = """
-    _fused_rms_norm_backward _log_softmax_backward_data _native_batch_norm_legit
-    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _softmax_backward_data
-    _unsafe_masked_index_put_accumulate elu elu_backward embedding_dense_backward eye gelu_backward
-    glu hardsigmoid_backward hardswish_backward hardtanh_backward leaky_relu_backward
-    linalg_vector_norm logsumexp mish mse_loss mse_loss_backward nan_to_num
-    native_batch_norm_backward native_dropout_backward native_group_norm native_group_norm_backward
-    native_layer_norm_backward nll_loss_backward nll_loss_forward roll select_backward
-    sigmoid_backward silu_backward slice_backward softplus softplus_backward tanh_backward
-    threshold_backward
-"""
+# Tracing lets these through with dtypes that eager's kernels refuse.
 _FLOATS_ONLY = """
-    _native_batch_norm_legit _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training glu mish native_group_norm softplus
+    _embedding_bag _embedding_bag_forward_only _log_softmax _native_batch_norm_legit
+    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _prelu_kernel _softmax
+    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
+    _weight_norm_interface celu elu frac gelu glu grid_sampler_2d hardshrink
+    hardsigmoid hardswish huber_loss hypot leaky_relu lerp log_sigmoid_forward logaddexp logaddexp2
+    max_unpool2d max_unpool3d mish mse_loss native_batch_norm native_group_norm nll_loss2d_forward
+    nll_loss_forward silu smooth_l1_loss soft_margin_loss softplus softshrink std std_mean
+    upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
+    upsample_nearest3d upsample_trilinear3d var var_mean
+"""
+_NO_BOOLS = """
+    _trilinear argmax argmin ceil clamp floor index_reduce mvlgamma reflection_pad1d
+    reflection_pad2d reflection_pad3d relu replication_pad1d replication_pad2d replication_pad3d
+    round threshold trace trunc
 """
 
 _RANDOM = """
@@ -110,27 +113,16 @@ def random_ops() -> frozenset[Any]:
 
 
 @functools.cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    found = _torch.decompositions(_DECOMPOSED.split())
-    return {op: _for_one_float_dtype(op, function) for op, function in found.items()}
-
-
-def _for_one_float_dtype(op: Any, decompose: Callable[..., Any]) -> Callable[..., Any]:
-    """A decomposition promotes operands that eager's kernel refuses, so the host gets those."""
-    if op.overloadpacket.__name__ not in _FLOATS_ONLY.split():
-        return decompose
-
-    def apply(x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        dtypes = {each.dtype for each in args if isinstance(each, torch.Tensor)}
-        agree = dtypes <= {x.dtype} or dtypes == {compute_dtype(x.dtype)}
-        return decompose(x, *args, **kwargs) if x.is_floating_point() and agree else NotImplemented
-
-    return apply
+def takes_dtype(name: str, dtype: torch.dtype) -> bool:
+    """Whether eager's op of this name may take a first operand of `dtype`."""
+    if name in _FLOATS_ONLY.split():
+        return dtype.is_floating_point
+    return dtype != torch.bool or name not in _NO_BOOLS.split()
 
 
 @functools.cache
 def look_up(op: Any) -> Entry:
-    if _torch.is_functionalized_call(op):
+    if _torch.is_functionalized_call(op) or _torch.is_replayed_draw(op):
         return Entry(Kind.HOST, may_alias=True)
     if not isinstance(op, _torch.OpOverload):
         raise Unsupported("it is a higher-order op, or has an effect")
@@ -159,6 +151,7 @@ def look_up(op: Any) -> Entry:
             each for each in _torch.scalar_parameters(op) if each[1] in _CHECKED_NUMBERS.split()
         ),
         on_host=_normal if name == "normal_functional" else None,
+        name=name,
     )
 
 
