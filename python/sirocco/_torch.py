@@ -1,4 +1,4 @@
-"""Every use of torch's private names.
+"""Every use of torch's private names, but for those in _dispatch.py.
 
 The compiler's modules take seconds to load, so each is imported where it is used. The native
 module reads `torch`, `LIBRARY`, `find_allocator`, `raise_versions`, `reinterpret` and `view` from

@@ -8,7 +8,7 @@ import torch
 
 from sirocco.errors import Unsupported
 from sirocco.graph import Graph, Shape, Size, Spec, Value, extent, same_addresses
-from sirocco.sizes import Integer, Sizes
+from sirocco.sizes import Example, Integer, Sizes
 
 
 class Layouts:
@@ -30,9 +30,10 @@ class Layouts:
         """Whether eager would have a view here."""
         return value.id in self._views
 
-    def add_input(self, name: str, example: torch.Tensor) -> Value:
+    def add_input(self, name: str, example: torch.Tensor | Example, group: int = -1) -> Value:
+        """Inputs of one `group` may share memory."""
         spec = self._sizes.spec(example)
-        (value,) = self._graph.adopt([self._graph.builder.add_input(name, spec)])
+        (value,) = self._graph.adopt([self._graph.builder.add_input(name, spec, group)])
         self._inputs.add(value.id)
         self._starts[value.id] = example.storage_offset()
         if same_addresses(spec.shape, spec.strides, self._graph.dense_like(spec).strides):
@@ -71,7 +72,7 @@ class Layouts:
         self._starts[placed.root] = self._starts[value.root]
         return placed
 
-    def view(self, base: Value, example: torch.Tensor) -> Value:
+    def view(self, base: Value, example: torch.Tensor | Example) -> Value:
         """`base` must be placed."""
         spec = self._sizes.spec(example)
         offset = self._sizes.difference(example.storage_offset(), self._starts[base.root])

@@ -1,6 +1,7 @@
 """Records ATen calls as a graph. A front end gives each call with an example of its result."""
 
 import collections
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -9,27 +10,32 @@ from torch.fx.node import map_aggregate
 
 from sirocco import _native, _torch, aten
 from sirocco.errors import Error, Unsupported
-from sirocco.graph import CPU, DTYPES, MAX_RANK, Graph, Origin, Value
+from sirocco.graph import CPU, DTYPES, MAX_RANK, Graph, Origin, Size, Value
 from sirocco.host_calls import HostCall, Opaque, Operand, Path, Wiring, follow
 from sirocco.layouts import Layouts
 from sirocco.options import Options
-from sirocco.sizes import Real, Sizes
+from sirocco.sizes import Example, Real, Sizes
 
 
 def can_hold(example: object) -> bool:
     """Whether this is a tensor that a graph can have."""
+    if isinstance(example, Example):
+        dtype, device, shape, _ = example.spec
+        return example.is_strided and _has_type(dtype, device, len(shape))
     return (
         isinstance(example, torch.Tensor)
-        and example.dtype in DTYPES
-        and example.device.type in ("cpu", "cuda")
-        and example.dim() <= MAX_RANK
+        and _has_type(example.dtype, example.device, example.dim())
         and _torch.is_strided(example)
     )
 
 
+def _has_type(dtype: torch.dtype, device: torch.device, rank: int) -> bool:
+    return dtype in DTYPES and rank <= MAX_RANK and (device == CPU or device.type == "cuda")
+
+
 class Recorder:
     def __init__(self, name: str, inputs: Sequence[tuple[str, Any]], options: Options) -> None:
-        """`inputs` has a name and an example for each argument."""
+        """`inputs` has a name and an example for each argument. One of None stays outside."""
         self._options = options
         self._graph = Graph(name, options.fast_math)
         self._sizes = Sizes(self._graph)
@@ -37,14 +43,26 @@ class Recorder:
         self._wiring = Wiring(len(inputs))
         self._places: dict[int, int] = {}  # Of the input tensors in the frame, by id.
         self._sizes.declare([size for _, example in inputs for size in _integers_of(example)])
-        self.inputs = [self._add_input(*each, place) for place, each in enumerate(inputs)]
+        self.inputs = [self.add_input(*each, place) for place, each in enumerate(inputs)]
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    @property
+    def layouts(self) -> Layouts:
+        return self._layouts
+
+    @property
+    def wiring(self) -> Wiring:
+        return self._wiring
 
     @property
     def makes_host_calls(self) -> bool:
         return bool(self._wiring.host_calls)
 
     def constant(self, name: str, item: object) -> Any:
-        return self._add_input(name, item, self._wiring.add_extra(item))
+        return self.add_input(name, item, self._wiring.add_extra(item))
 
     def note_literal(self, value: Any, literal: torch.Tensor) -> None:
         """`value` is a copy of a tensor that torch made of a number, as in `x[mask] = 0`."""
@@ -57,7 +75,9 @@ class Recorder:
             return self._sizes.integer(example)
         if isinstance(example, torch.SymFloat):
             expr = _torch.expression(example)
-            return float(expr) if expr.is_Number else Real(self._sizes, expr)
+            return (
+                float(expr) if expr.is_Number else Real(functools.partial(self._sizes.real, expr))
+            )
         if isinstance(example, torch.SymBool):
             raise Unsupported(f"the condition {example} is needed while the graph runs")
         return example
@@ -74,26 +94,51 @@ class Recorder:
         """Gives what stands for the result. Of several results, only the `used` ones are there."""
         self._graph.builder.set_origin(*origin)
         entry = aten.look_up(op)
+        try:
+            return self.compile(entry, args, kwargs, example, used)
+        except aten.NoRule as refusal:
+            return self.call_host(op, entry, args, kwargs, example, used, origin, refusal)
+
+    def compile(
+        self,
+        entry: aten.Entry,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        example: Any,
+        used: Collection[int],
+    ) -> Any:
+        """The half of `apply` that uses the table. It may raise NoRule."""
         if entry.kind is aten.Kind.IGNORED:
             return None
         paths = list(_paths(example, used))
-        try:
-            results = self._compile(entry, args, kwargs, [follow(example, p) for p in paths], paths)
-        except aten.NoRule as refusal:
-            if self._options.strict:
-                raise Unsupported(f"it would be a host call: {refusal}") from refusal
-            if not entry.runs_on_host(args):
-                raise Unsupported(str(refusal)) from refusal
-            results = self._call_host(op, entry, args, kwargs, example, paths, origin)
+        results = self._compile(entry, args, kwargs, [follow(example, p) for p in paths], paths)
+        return _nest(dict(zip(paths, results, strict=True)))
+
+    def call_host(
+        self,
+        function: Any,
+        entry: aten.Entry,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        example: Any,
+        used: Collection[int],
+        origin: Origin,
+        refusal: aten.NoRule,
+    ) -> Any:
+        """The other half."""
+        if self._options.strict:
+            raise Unsupported(f"it would be a host call: {refusal}") from refusal
+        if not entry.runs_on_host(args):
+            raise Unsupported(str(refusal)) from refusal
+        paths = list(_paths(example, used))
+        results = self._call_host(function, entry, args, kwargs, example, paths, origin)
         return _nest(dict(zip(paths, results, strict=True)))
 
     def finish(self, results: Sequence[Any]) -> _native.Program:
         wiring = self._wiring
         outputs: dict[Any, int] = {}
         for result in results:
-            if isinstance(result, Real):
-                raise Unsupported("the graph returns a float that depends on sizes")
-            if isinstance(result, _native.Size) or (
+            if isinstance(result, _native.Size | Real) or (
                 isinstance(result, Value) and result.id not in self._places
             ):
                 outputs.setdefault(result, len(outputs))
@@ -103,6 +148,7 @@ class Recorder:
             first + outputs[result] if place is None else place
             for result, place in zip(results, places, strict=True)
         ]
+        wiring.numbers = [isinstance(output, Real) for output in outputs]
         wiring.outputs = [self._place(output) for output in outputs]
         sharers = collections.Counter(x.root for x in wiring.outputs if isinstance(x, Value))
         wiring.views = [
@@ -113,15 +159,18 @@ class Recorder:
         ]
         return _native.Program(self._graph.builder, wiring)
 
-    def _add_input(self, name: str, example: Any, place: int) -> Any:
+    def add_integer(self, name: str, size: Size, place: int) -> Size:
+        self._graph.builder.add_integer_input(name, size)
+        self._wiring.inputs.append(place)
+        return size
+
+    def add_input(self, name: str, example: Any, place: int, overlap_group: int = -1) -> Any:
+        """Gives what stands for the item at `place` in the frame."""
         if isinstance(example, torch.SymInt):
-            size = self._sizes.integer(example)
-            self._graph.builder.add_integer_input(name, size)
-            self._wiring.inputs.append(place)
-            return size
+            return self.add_integer(name, self._sizes.integer(example), place)
         if not can_hold(example):
             return example if isinstance(example, int | float) else Opaque(place)
-        value = self._layouts.add_input(name, example)
+        value = self._layouts.add_input(name, example, overlap_group)
         self._wiring.inputs.append(place)
         self._places[value.id] = place
         return value
@@ -132,6 +181,8 @@ class Recorder:
         return result.place if isinstance(result, Opaque) else self._wiring.add_extra(result)
 
     def _place(self, item: Any) -> Any:
+        if isinstance(item, Real):
+            return item.on(CPU)
         return self._layouts.place(item) if isinstance(item, Value) else item
 
     def _compile(
@@ -206,7 +257,7 @@ class Recorder:
         def pass_operand(item: Any) -> Any:
             if not isinstance(item, Value | _native.Size | Real):
                 return item
-            operands.append(item.on(CPU) if isinstance(item, Real) else self._place(item))
+            operands.append(self._place(item))
             return Operand(len(operands) - 1, is_number=isinstance(item, Real))
 
         templates: Any = map_aggregate((args, kwargs), pass_operand)

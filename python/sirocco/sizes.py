@@ -13,7 +13,7 @@ from sirocco import _torch
 from sirocco.errors import Unsupported
 from sirocco.graph import Graph, Size, Spec, Value
 
-type Integer = int | torch.SymInt
+type Integer = Size | torch.SymInt
 
 _LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 _HINT_IF_UNKNOWN = 64
@@ -34,6 +34,22 @@ _REAL_OPS = {
 }
 
 
+@dataclass(slots=True)
+class Example:
+    """Serves as an example in place of a tensor, with sizes that are already the graph's."""
+
+    spec: Spec
+    start: Size = 0
+    is_strided: bool = True
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.spec.dtype
+
+    def storage_offset(self) -> Size:
+        return self.start
+
+
 class Sizes:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -50,7 +66,7 @@ class Sizes:
             "Max": builder.max,
         }
 
-    def declare(self, given: Sequence[Integer]) -> None:
+    def declare(self, given: Sequence[int | torch.SymInt]) -> None:
         """Makes the symbols, from every size, stride and integer of the inputs."""
         symbolic = {_torch.expression(each): each for each in given if not isinstance(each, int)}
         for expr, value in symbolic.items():
@@ -64,14 +80,18 @@ class Sizes:
                 self._known[expr] = self._symbol(value)
 
     def integer(self, value: Integer) -> Size:
-        return value if isinstance(value, int) else self._integer(_torch.expression(value))
+        return self._integer(_torch.expression(value)) if isinstance(value, torch.SymInt) else value
 
-    def difference(self, a: Integer, b: Integer) -> Size:
+    def difference(self, a: Any, b: Any) -> Size:
         """`a - b`, which may be known though neither is."""
-        result = _torch.expression(a) - _torch.expression(b)
-        return result if isinstance(result, int) else self._integer(result)
+        if isinstance(a, torch.SymInt) or isinstance(b, torch.SymInt):
+            return self._integer(_torch.expression(a) - _torch.expression(b))
+        result: Size = a - b
+        return result
 
-    def spec(self, example: torch.Tensor) -> Spec:
+    def spec(self, example: torch.Tensor | Example) -> Spec:
+        if isinstance(example, Example):
+            return example.spec
         shape = tuple(map(self._length, example.shape))
         return Spec(
             example.dtype, example.device, shape, tuple(map(self.integer, example.stride()))
@@ -93,7 +113,7 @@ class Sizes:
             return graph(_REAL_OPS[name], *operands)
         return functools.reduce(lambda a, b: graph(_REAL_OPS[name], a, b), operands)
 
-    def _length(self, value: Integer) -> Size:
+    def _length(self, value: int | torch.SymInt) -> Size:
         size = self.integer(value)
         # Only the constant 1 broadcasts. The comparison has Dynamo guard it.
         if not isinstance(value, int) and _torch.hint(value) == 1 and bool(value == 1):
@@ -152,10 +172,6 @@ def _fraction(expr: Any) -> tuple[Any, Any] | None:
 
 @dataclass(frozen=True)
 class Real:
-    """A Python float that depends on sizes."""
+    """A Python float that varies."""
 
-    sizes: Sizes
-    expr: Any
-
-    def on(self, device: torch.device) -> Value:
-        return self.sizes.real(self.expr, device)
+    on: Callable[[torch.device], Value]  # Computes it as an f64 tensor of rank 0.

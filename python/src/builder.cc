@@ -106,11 +106,12 @@ nb::list DescribeAll(const Builder& builder,
   return results;
 }
 
-nb::tuple AddInput(const Builder& builder, const char* name, nb::handle spec) {
+nb::tuple AddInput(const Builder& builder, const char* name, nb::handle spec,
+                   int32_t overlap_group) {
   const sirocco_tensor_type type = ToType(builder, spec);
   sirocco_tensor tensor = 0;
   builder.runtime().Check(sirocco_builder_add_input(
-      builder.handle(), name, &type, /*overlap_group=*/-1, &tensor));
+      builder.handle(), name, &type, overlap_group, &tensor));
   return Describe(builder, tensor);
 }
 
@@ -227,7 +228,7 @@ void BindBuilder(nb::module_& module) {
       .def("min", Apply<SIROCCO_SIZE_MIN>)
       .def("max", Apply<SIROCCO_SIZE_MAX>)
       .def("hint", Hint)
-      .def("add_input", AddInput)
+      .def("add_input", AddInput, nb::arg(), nb::arg(), nb::arg() = -1)
       .def("add_integer_input", AddIntegerInput)
       .def("set_origin", SetOrigin)
       .def("call", Call)

@@ -43,6 +43,15 @@ def _mm(call: Call, a: Value, b: Value) -> Value:
     return _matmul(a, b)
 
 
+@rule("matmul.default")
+def _any_matmul(call: Call, a: Value, b: Value) -> Value:
+    if b.rank == 1:
+        return _any_matmul(call, a, b.unsqueeze(1)).reshape(call.result.shape)
+    if a.rank == 1:
+        return _matmul(a.unsqueeze(0), b).reshape(call.result.shape)
+    return _matmul(a, b)
+
+
 @rule("mv")
 def _mv(call: Call, a: Value, vector: Value) -> Value:
     return _matmul(vector.unsqueeze(0), a.permute([1, 0])).with_rank(1)
@@ -136,6 +145,23 @@ def _attention(
     operands = query, key.unsqueeze(2), value.unsqueeze(2), float(scale), bias, causal
     grouped = graph("attention", *operands, result_strides=strides)
     return grouped.restride(result.shape, result.strides)
+
+
+@rule("scaled_dot_product_attention")
+def _any_attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    attn_mask: Value | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Value:
+    """Only capture sees this whole, and only with an axis of heads."""
+    return _attention(call, query, key, value, attn_mask, dropout_p, is_causal, scale)
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")

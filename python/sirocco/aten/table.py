@@ -17,6 +17,9 @@ from sirocco.graph import Value
 # Takes a Call and then the op's own arguments, under the names of its schema. It may give its
 # results in any dtype and layout, since they are then rounded and laid out as eager's are.
 type Rule = Callable[..., Any]
+# Takes the op's own arguments, with a Form for each tensor, and gives the shape of its results, a
+# list with the shape of each, or None if it cannot tell. A view's gives layouts instead.
+type SizeRule = Callable[..., Any]
 
 
 class Kind(enum.Enum):
@@ -57,6 +60,7 @@ class Entry:
 
 
 RULES: dict[str, Rule] = {}
+SIZE_RULES: dict[str, SizeRule] = {}
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -64,6 +68,16 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def size_rule(*names: str) -> Callable[[SizeRule], SizeRule]:
+    """Takes names as `rule` does. Without one, capture fixes the sizes of an op's operands."""
+
+    def register(function: SizeRule) -> SizeRule:
+        SIZE_RULES.update(dict.fromkeys(names, function))
         return function
 
     return register

@@ -1,0 +1,99 @@
+"""Takes apart the ops that only eager code calls, such as a whole transformer layer.
+
+A result that is None is one that nobody should need.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sirocco.aten.table import Kind, decompositions, look_up
+
+_KEY_PADDING = 1  # A type of mask.
+
+
+def decomposition_of(op: Any) -> Callable[..., Any] | None:
+    """It may still give NotImplemented."""
+    if look_up(op).kind is not Kind.HOST:
+        return None
+    return _FUSED.get(str(op)) or decompositions().get(op)
+
+
+def _multi_head_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    width: int,
+    heads: int,
+    qkv_weight: Tensor,
+    qkv_bias: Tensor,
+    proj_weight: Tensor,
+    proj_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    average_attn_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    if query is key and key is value:
+        projected = F.linear(query, qkv_weight, qkv_bias).chunk(3, -1)
+    else:
+        operands = zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3), strict=True)
+        projected = tuple(F.linear(*each) for each in operands)
+    q, k, v = (each.unflatten(-1, (heads, -1)).transpose(1, 2) for each in projected)
+    if mask is not None:
+        mask = mask.bool()
+        if mask.dim() == 2 and mask_type == _KEY_PADDING:
+            mask = mask[:, None, None]
+    weights = None
+    if need_weights:
+        scores = (q / math.sqrt(width // heads)) @ k.mT
+        weights = (scores if mask is None else scores.masked_fill(mask, -math.inf)).softmax(-1)
+        mixed = weights @ v
+        weights = weights.mean(1) if average_attn_weights else weights
+    elif mask is None:
+        mixed = F.scaled_dot_product_attention(q, k, v)
+    else:
+        mixed = F.scaled_dot_product_attention(q, k, v, ~mask)
+        mixed = mixed.masked_fill(mask.all(-1, keepdim=True), math.nan)
+    return F.linear(mixed.transpose(1, 2).flatten(2), proj_weight, proj_bias), weights
+
+
+def _encoder_layer(x: Tensor, *args: Any) -> Tensor:
+    attention, (use_gelu, norm_first, eps) = args[:6], args[6:9]
+    first_norm, second_norm, up, down = (args[i : i + 2] for i in range(9, 17, 2))
+    mask, mask_type = (*args[17:], None, None)[:2]
+
+    def attend(x: Tensor) -> Tensor:
+        return _multi_head_attention(x, x, x, *attention, mask, False, False, mask_type)[0]
+
+    def feed_forward(x: Tensor) -> Tensor:
+        return F.linear((F.gelu if use_gelu else F.relu)(F.linear(x, *up)), *down)
+
+    for block, (weight, bias) in ((attend, first_norm), (feed_forward, second_norm)):
+        if norm_first:
+            x = x + block(F.layer_norm(x, weight.shape, weight, bias, eps))
+        else:
+            x = F.layer_norm(x + block(x), weight.shape, weight, bias, eps)
+    return x
+
+
+def _batch_norm(*args: Any) -> Any:
+    *tensors, training, momentum, eps = args
+    if training:
+        return NotImplemented
+    normal = torch.ops.aten._native_batch_norm_legit_no_training(*tensors, momentum, eps)
+    return normal[0], None, None, None
+
+
+_FUSED: dict[str, Callable[..., Any]] = {
+    "aten._native_multi_head_attention.default": _multi_head_attention,
+    "aten._transformer_encoder_layer_fwd.default": _encoder_layer,
+    "aten._is_all_true.default": torch.all,
+    "aten._is_any_true.default": torch.any,
+    "aten.cudnn_batch_norm.default": _batch_norm,
+    "aten.native_batch_norm.default": _batch_norm,
+}

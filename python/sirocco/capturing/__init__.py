@@ -1,0 +1,1 @@
+"""Capture: recording a call of a Python function, and replaying it under guards."""
