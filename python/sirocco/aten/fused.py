@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sirocco.aten.table import Kind, decompositions, look_up
+from sirocco.aten.decomposing import decompositions
+from sirocco.aten.table import Kind, look_up
 
 _KEY_PADDING = 1  # A type of mask.
 
