@@ -430,8 +430,27 @@ class Lowering {
     });
   }
 
+  // A GPU's atomics work on whole words, and the last may end outside `x`. So
+  // narrow elements are combined in a wider copy, but for sums of halves, which
+  // have an instruction of their own.
   void LowerScatter() {
     const View x = ViewOf("x");
+    TensorType wide = TypeOf(x);
+    const bool is_sum = statement_->Get<std::string>("combine") == "add";
+    if (wide.device.kind == DeviceId::kCpu ||
+        !statement_->Get<bool>("accumulate") || wide.dtype == DType::kBool ||
+        ByteSize(wide.dtype) >= 4 || (IsHalf(wide.dtype) && is_sum)) {
+      return ScatterInto(x);
+    }
+    wide.dtype = IsHalf(wide.dtype) ? DType::kF32 : DType::kI32;
+    wide.layout = Layout::Dense(wide.shape(), wide.layout.StrideOrder());
+    const View copy{plan_.AddBuffer(wide), wide.layout};
+    Copy(x, copy);
+    ScatterInto(copy);
+    Copy(copy, x);
+  }
+
+  void ScatterInto(const View& x) {
     const View values = ApartFrom(x, ViewOf("values"));
     std::vector<View> indices;
     for (const Tensor index : statement_->GetList<Tensor>("indices")) {

@@ -8,7 +8,6 @@
 namespace sirocco {
 namespace {
 
-constexpr int64_t kArenaAlignment = 256;
 // No machine has this much, and sums of such sizes cannot overflow.
 constexpr int64_t kMaxBytes = int64_t{1} << 50;
 
@@ -114,6 +113,11 @@ class Binder {
       if (step.kernel.extents[axis].Evaluate(launch.symbols) == 0) {
         return absl::OkStatus();
       }
+    }
+    for (size_t i = 0; i < step.buffers.size(); ++i) {
+      const Buffer& buffer = plan_.buffers[step.buffers[i]];
+      launch.accesses.push_back({buffer.slot < 0 ? buffer.alias : ~buffer.slot,
+                                 step.kernel.buffers[i].stored});
     }
     std::vector<Fault> faults;
     for (const int id : step.faults) {

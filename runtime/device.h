@@ -14,6 +14,8 @@
 
 namespace sirocco {
 
+inline constexpr int64_t kArenaAlignment = 256;
+
 // A kernel's machine code, which lives as long as this object.
 class DeviceKernel {
  public:
@@ -29,6 +31,13 @@ struct Launch {
   std::vector<int64_t> symbols;
   // The error for a failed kCheck node. It owns all that it needs.
   std::function<absl::Status(int fault, int64_t culprit)> describe_fault;
+  // For each buffer, a number that it shares with all that it may overlap. A
+  // device may run launches side by side if these allow it.
+  struct Access {
+    int memory;
+    bool writes;
+  };
+  std::vector<Access> accesses;
 };
 
 // Consecutive launches on one device, prepared for one set of sizes. Many
@@ -43,7 +52,7 @@ class DeviceCall {
  public:
   virtual ~DeviceCall() = default;
 
-  // Aligned to 256 bytes, and this call's alone.
+  // Aligned to kArenaAlignment, and this call's alone.
   virtual void* arena() = 0;
   // A GPU only queues the work, and reports a fault from a later call.
   virtual absl::Status Run(const Segment& segment,

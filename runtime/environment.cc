@@ -42,7 +42,7 @@ Environment Environment::Read() {
           .dump_wrap = Variable("SIROCCO_DUMP_WRAP"),
           .dump_rules = Variable("SIROCCO_DUMP_RULES"),
           .reproducer_dir = Variable("SIROCCO_REPRODUCER_DIR"),
-          .dependent_launch = is_on("SIROCCO_DEPENDENT_LAUNCH"),
+          .dependent_launch = Variable("SIROCCO_DEPENDENT_LAUNCH") != "0",
           .cache_dir = CacheDir(),
           .cache_bytes = CacheBytes()};
 }

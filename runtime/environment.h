@@ -25,9 +25,9 @@ struct Environment {
   std::string dump_rules;
   // SIROCCO_REPRODUCER_DIR: the folder in which a failed compile leaves a file.
   std::string reproducer_dir;
-  // SIROCCO_DEPENDENT_LAUNCH=1: a GPU kernel may start before the one ahead of
-  // it has ended. It stays off by default until it has passed on hardware.
-  bool dependent_launch = false;
+  // SIROCCO_DEPENDENT_LAUNCH=0: no GPU kernel starts before the one ahead of
+  // it has ended.
+  bool dependent_launch = true;
   // SIROCCO_CACHE_DIR, or else "sirocco" in the XDG cache folder; empty if
   // there is none. SIROCCO_CACHE_MB bounds it, and 0 turns the cache off.
   std::string cache_dir;

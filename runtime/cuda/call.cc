@@ -10,7 +10,6 @@
 namespace sirocco {
 namespace {
 
-constexpr int64_t kArenaAlignment = 256;
 constexpr int64_t kMaxScalarBytes = 8;
 
 // Makes `stream` wait for the work queued so far on `earlier_stream`.

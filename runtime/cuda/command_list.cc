@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 #include <utility>
 #include <variant>
 
@@ -14,6 +15,18 @@ namespace {
 using Command = CudaCommandList::Command;
 
 constexpr int64_t kWorkspaceAlignment = 256;
+// Launches that need more scratch share the first lane's, which bounds the sum.
+constexpr int64_t kMaxSideScratch = 4 << 20;
+
+int64_t AlignWorkspace(int64_t bytes) {
+  return (bytes + kWorkspaceAlignment - 1) & -kWorkspaceAlignment;
+}
+
+CudaBindings InLane(const Command& command, CudaBindings bindings) {
+  bindings.scratch =
+      static_cast<char*>(bindings.scratch) + command.scratch_offset;
+  return bindings;
+}
 
 PerOperand<std::optional<CudaOperand>> OperandsOf(const CudaGemm& gemm) {
   PerOperand<std::optional<CudaOperand>> operands;
@@ -90,7 +103,6 @@ class CudaCommandList::Resolver {
       return absl::InternalError(kernel_.name() +
                                  " has no plan that does without libraries");
     }
-    list.scratch_bytes_ = std::max(list.scratch_bytes_, scratch_bytes_);
     for (size_t i = 0; i < commands_.size(); ++i) {
       if (const auto* grid = std::get_if<CudaGrid>(&plan_.commands[i])) {
         if (std::ranges::min(grid->blocks) == 0) continue;
@@ -100,6 +112,8 @@ class CudaCommandList::Resolver {
     }
     return absl::OkStatus();
   }
+
+  int64_t scratch_bytes() const { return scratch_bytes_; }
 
  private:
   // Resolves only the library calls, so that a plan that one of them refuses
@@ -148,9 +162,7 @@ class CudaCommandList::Resolver {
     command.library = services_.libraries->Plan(call, alignments);
     if (command.library == nullptr) return false;
     if (const int64_t bytes = command.library->workspace_bytes(); bytes > 0) {
-      command.workspace_offset =
-          (plan_.scratch_bytes + kWorkspaceAlignment - 1) /
-          kWorkspaceAlignment * kWorkspaceAlignment;
+      command.workspace_offset = AlignWorkspace(plan_.scratch_bytes);
       scratch_bytes_ =
           std::max(scratch_bytes_, command.workspace_offset + bytes);
     }
@@ -202,27 +214,65 @@ absl::StatusOr<std::shared_ptr<const CudaCommandList>> CudaCommandList::Resolve(
   const CudaContext::RelaxedScope scope(*services.context);
   std::shared_ptr<CudaCommandList> list(new CudaCommandList);
   list->context_ = services.context;
+  std::vector<int> ends;
+  std::vector<int64_t> scratch_bytes;
   for (const Launch& launch : launches) {
-    SIROCCO_RETURN_IF_ERROR(
-        Resolver(services, launch, in_arena, pointers).AddTo(*list));
+    Resolver resolver(services, launch, in_arena, pointers);
+    SIROCCO_RETURN_IF_ERROR(resolver.AddTo(*list));
+    ends.push_back(list->size());
+    scratch_bytes.push_back(resolver.scratch_bytes());
   }
+  list->SpreadOverLanes(launches, ends, scratch_bytes);
   return list;
+}
+
+// `ends` holds where each launch's commands end.
+void CudaCommandList::SpreadOverLanes(absl::Span<const Launch> launches,
+                                      absl::Span<const int> ends,
+                                      absl::Span<const int64_t> scratch_bytes) {
+  CudaLanes lanes;
+  std::array<int64_t, CudaLanes::kCount> lane_bytes = {};
+  std::vector<int> lane_of_command;
+  std::vector<int> last_commands;  // Of the launches that have any.
+  for (size_t i = 0; i < launches.size(); ++i) {
+    const int begin = static_cast<int>(lane_of_command.size());
+    if (begin == ends[i]) continue;
+    const CudaLanes::Place place =
+        lanes.Add(launches[i].accesses, scratch_bytes[i] > kMaxSideScratch);
+    for (const int launch : place.follows)
+      commands_[begin].follows.push_back(last_commands[launch]);
+    for (int index = begin + 1; index < ends[i]; ++index)
+      commands_[index].follows = {index - 1};
+    lane_of_command.resize(ends[i], place.lane);
+    last_commands.push_back(ends[i] - 1);
+    lane_bytes[place.lane] =
+        std::max(lane_bytes[place.lane], AlignWorkspace(scratch_bytes[i]));
+  }
+  std::array<int64_t, CudaLanes::kCount> offsets = {};
+  std::exclusive_scan(lane_bytes.begin(), lane_bytes.end(), offsets.begin(),
+                      int64_t{0});
+  scratch_bytes_ = offsets.back() + lane_bytes.back();
+  for (int index = 0; index < size(); ++index)
+    commands_[index].scratch_offset = offsets[lane_of_command[index]];
 }
 
 absl::Status CudaCommandList::Queue(int begin, int end,
                                     const CudaBindings& bindings,
                                     CUstream stream) const {
   for (int index = begin; index < end; ++index) {
-    SIROCCO_RETURN_IF_ERROR(QueueOne(index, begin, bindings, stream));
+    const bool follows_kernel =
+        index > begin && commands_[index - 1].library == nullptr;
+    SIROCCO_RETURN_IF_ERROR(QueueOne(index, follows_kernel, bindings, stream));
   }
   return absl::OkStatus();
 }
 
-absl::Status CudaCommandList::QueueOne(int index, int begin,
+absl::Status CudaCommandList::QueueOne(int index, bool follows_kernels,
                                        const CudaBindings& bindings,
                                        CUstream stream) const {
   const Command& command = commands_[index];
-  if (command.library != nullptr) return CallLibrary(command, bindings, stream);
+  const CudaBindings own = InLane(command, bindings);
+  if (command.library != nullptr) return CallLibrary(command, own, stream);
 
   CUlaunchConfig config = {.gridDimX = command.blocks[0],
                            .gridDimY = command.blocks[1],
@@ -234,8 +284,7 @@ absl::Status CudaCommandList::QueueOne(int index, int begin,
   CUlaunchAttribute overlap = {
       .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   // Under capture this becomes a programmatic edge.
-  if (context_->machine().dependent_launch && index > begin &&
-      commands_[index - 1].library == nullptr) {
+  if (context_->machine().dependent_launch && follows_kernels) {
     overlap.value.programmaticStreamSerializationAllowed = 1;
     config.attrs = &overlap;
     config.numAttrs = 1;
@@ -243,14 +292,15 @@ absl::Status CudaCommandList::QueueOne(int index, int begin,
   const CudaDriver& driver = context_->driver();
   return driver.Check(
       driver.cuLaunchKernelEx(&config, command.function,
-                              Arguments(command, bindings).data(), nullptr),
+                              Arguments(command, own).data(), nullptr),
       "launch a kernel");
 }
 
 absl::Status CudaCommandList::Patch(int index, const CudaBindings& bindings,
                                     CUgraphExec graph, CUgraphNode node) const {
   const Command& command = commands_[index];
-  auto arguments = Arguments(command, bindings);
+  const CudaBindings own = InLane(command, bindings);
+  auto arguments = Arguments(command, own);
   const CUDA_KERNEL_NODE_PARAMS parameters = {.func = command.function,
                                               .gridDimX = command.blocks[0],
                                               .gridDimY = command.blocks[1],

@@ -9,6 +9,7 @@
 
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/fault_log.h"
+#include "runtime/cuda/lanes.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/cuda/loaded_kernel.h"
 #include "runtime/device.h"
@@ -38,6 +39,9 @@ class CudaCommandList {
   struct Command {
     // The slots that it uses and that may differ between calls.
     std::vector<int> moving_slots;
+    // The commands that it waits for in a graph.
+    absl::InlinedVector<int, 2> follows;
+    int64_t scratch_offset = 0;  // Each lane has scratch of its own.
 
     // A kernel of ours.
     CUfunction function = nullptr;
@@ -68,15 +72,19 @@ class CudaCommandList {
   // Queues commands `begin` to `end`, one by one.
   absl::Status Queue(int begin, int end, const CudaBindings& bindings,
                      CUstream stream) const;
-  // Queues one, where command `begin` was the first in a row on the stream.
-  absl::Status QueueOne(int index, int begin, const CudaBindings& bindings,
-                        CUstream stream) const;
+  // Queues one. With `follows_kernels`, all that it waits for are kernels of
+  // ours.
+  absl::Status QueueOne(int index, bool follows_kernels,
+                        const CudaBindings& bindings, CUstream stream) const;
   // Gives new bindings to a graph's node that runs kernel `index`.
   absl::Status Patch(int index, const CudaBindings& bindings, CUgraphExec graph,
                      CUgraphNode node) const;
 
  private:
   class Resolver;
+  void SpreadOverLanes(absl::Span<const Launch> launches,
+                       absl::Span<const int> ends,
+                       absl::Span<const int64_t> scratch_bytes);
   CudaCommandList() = default;
 
   std::shared_ptr<CudaContext> context_;

@@ -56,6 +56,7 @@
   X(cuStreamIsCapturing, 10000)               \
   X(cuStreamBeginCapture, 10010)              \
   X(cuStreamGetCaptureInfo, 12030)            \
+  X(cuStreamUpdateCaptureDependencies, 12030) \
   X(cuStreamEndCapture, 10000)                \
   X(cuThreadExchangeStreamCaptureMode, 10010) \
   X(cuGraphInstantiateWithFlags, 11040)       \

@@ -7,9 +7,9 @@
 namespace sirocco {
 namespace {
 
-// The node of the launch that was just captured on `stream`.
-absl::StatusOr<CUgraphNode> LastNode(const CudaDriver& driver,
-                                     CUstream stream) {
+// The nodes that end what was just captured on `stream`.
+absl::StatusOr<std::vector<CUgraphNode>> LastNodes(const CudaDriver& driver,
+                                                   CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUgraphNode* nodes = nullptr;
   const CUgraphEdgeData* edges = nullptr;
@@ -18,10 +18,10 @@ absl::StatusOr<CUgraphNode> LastNode(const CudaDriver& driver,
       driver.cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes,
                                     &edges, &count),
       "find a graph's node"));
-  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE || count != 1) {
-    return absl::InternalError("a captured launch did not give one node");
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE || count == 0) {
+    return absl::InternalError("a captured launch gave no node");
   }
-  return nodes[0];
+  return std::vector(nodes, nodes + count);
 }
 
 }  // namespace
@@ -64,8 +64,10 @@ absl::Status CudaRecording::AddPiece(int begin, int end,
   Piece& piece = pieces_.emplace_back(Piece{.begin = begin, .end = end});
   if (end - begin <= 1) return absl::OkStatus();
   const auto capture = [&](CUstream stream) {
+    LastNodesOfCommands last;
     for (int index = begin; index < end; ++index) {
-      SIROCCO_RETURN_IF_ERROR(CaptureCommand(index, bindings, stream, piece));
+      SIROCCO_RETURN_IF_ERROR(
+          CaptureCommand(index, bindings, stream, last, piece));
     }
     return absl::OkStatus();
   };
@@ -81,18 +83,34 @@ absl::Status CudaRecording::AddPiece(int begin, int end,
 
 absl::Status CudaRecording::CaptureCommand(int index,
                                            const CudaBindings& bindings,
-                                           CUstream stream, Piece& piece) {
-  SIROCCO_RETURN_IF_ERROR(list_.QueueOne(index, piece.begin, bindings, stream));
+                                           CUstream stream,
+                                           LastNodesOfCommands& last,
+                                           Piece& piece) {
   const CudaCommandList::Command& command = list_.commands()[index];
+  const CudaDriver& driver = list_.context().driver();
+  std::vector<CUgraphNode> before;
+  bool follows_kernels = true;
+  for (const int earlier : command.follows) {
+    if (earlier < piece.begin) continue;  // Its piece has ended by now.
+    std::ranges::copy(last[earlier - piece.begin], std::back_inserter(before));
+    follows_kernels &= list_.commands()[earlier].library == nullptr;
+  }
+  SIROCCO_RETURN_IF_ERROR(
+      driver.Check(driver.cuStreamUpdateCaptureDependencies(
+                       stream, before.data(), nullptr, before.size(),
+                       CU_STREAM_SET_CAPTURE_DEPENDENCIES),
+                   "order a graph's nodes"));
+  SIROCCO_RETURN_IF_ERROR(list_.QueueOne(
+      index, follows_kernels && !before.empty(), bindings, stream));
+  SIROCCO_ASSIGN_OR_RETURN(last.emplace_back(), LastNodes(driver, stream));
   std::vector<Bound>& bounds = command.library ? baked_ : patchable_;
   const int begin = static_cast<int>(bounds.size());
   for (int slot : command.moving_slots) {
     bounds.push_back({slot, bindings.pointers[slot]});
   }
   if (command.library || command.moving_slots.empty()) return absl::OkStatus();
-  SIROCCO_ASSIGN_OR_RETURN(CUgraphNode node,
-                           LastNode(list_.context().driver(), stream));
-  piece.nodes.push_back({index, node, begin, static_cast<int>(bounds.size())});
+  piece.nodes.push_back(
+      {index, last.back()[0], begin, static_cast<int>(bounds.size())});
   return absl::OkStatus();
 }
 

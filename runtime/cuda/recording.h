@@ -47,12 +47,15 @@ class CudaRecording {
     std::vector<KernelNode> nodes;
   };
 
+  using LastNodesOfCommands = std::vector<std::vector<CUgraphNode>>;
+
   explicit CudaRecording(const CudaCommandList& list) : list_(list) {}
   static bool StillHold(absl::Span<const Bound> bounds,
                         const CudaBindings& bindings);
   absl::Status AddPiece(int begin, int end, const CudaBindings& bindings);
   absl::Status CaptureCommand(int index, const CudaBindings& bindings,
-                              CUstream stream, Piece& piece);
+                              CUstream stream, LastNodesOfCommands& last,
+                              Piece& piece);
   absl::Status Patch(const Piece& piece, const CudaBindings& bindings);
 
   const CudaCommandList& list_;

@@ -117,6 +117,9 @@ class Driver {
                                 cuuint64_t* id, CUgraph* graph,
                                 const CUgraphNode** dependencies,
                                 const CUgraphEdgeData** edges, size_t* count);
+  CUresult StreamUpdateCaptureDependencies(CUstream handle, CUgraphNode* nodes,
+                                           const CUgraphEdgeData* edges,
+                                           size_t count, unsigned flags);
   CUresult StreamEndCapture(CUstream handle, CUgraph* graph);
   CUresult ThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode);
   CUresult GraphInstantiateWithFlags(CUgraphExec* handle, CUgraph graph_handle,
@@ -151,11 +154,11 @@ class Driver {
     Grid grid;
   };
   using Work = std::variant<KernelCall, Task>;
-  // A chain: each node depends on the one before it.
   struct Graph {
     int device;
     std::vector<CUgraphNode> nodes;
     std::vector<Work> work;
+    std::vector<std::vector<CUgraphNode>> dependencies;
   };
   struct GraphExec {
     CUgraph source;
@@ -166,6 +169,7 @@ class Driver {
     CUstreamCaptureMode mode;
     const HostThread* thread;
     bool is_invalid = false;
+    std::vector<CUgraphNode> dependencies;  // Of the next node.
   };
   struct Stream {
     int device;

@@ -1,5 +1,6 @@
 // Stream capture and graphs.
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "tests/cuda_double/driver.h"
@@ -57,13 +58,32 @@ CUresult Driver::StreamGetCaptureInfo(CUstream handle,
                                           : CU_STREAM_CAPTURE_STATUS_ACTIVE;
   if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUDA_SUCCESS;
   static constexpr CUgraphEdgeData kPlainEdge = {};
-  const std::vector<CUgraphNode>& nodes =
-      graphs_.Find(stream->capture->graph)->nodes;
+  const std::vector<CUgraphNode>& nodes = stream->capture->dependencies;
   if (id) *id = reinterpret_cast<uintptr_t>(stream->capture->graph);
   if (graph) *graph = stream->capture->graph;
-  if (dependencies) *dependencies = nodes.empty() ? nullptr : &nodes.back();
+  if (dependencies) *dependencies = nodes.data();
   if (edges) *edges = &kPlainEdge;
-  if (count) *count = nodes.empty() ? 0 : 1;
+  if (count) *count = nodes.size();
+  return CUDA_SUCCESS;
+}
+
+CUresult Driver::StreamUpdateCaptureDependencies(CUstream handle,
+                                                 CUgraphNode* nodes,
+                                                 const CUgraphEdgeData* edges,
+                                                 size_t count, unsigned flags) {
+  Stream* stream = nullptr;
+  SIROCCO_RETURN_IF_CUDA_ERROR(FindStream(handle, stream));
+  if (!stream->capture)
+    return Breach(CUDA_ERROR_ILLEGAL_STATE, "the stream is not capturing");
+  if (edges || flags != CU_STREAM_SET_CAPTURE_DEPENDENCIES) {
+    return Breach(CUDA_ERROR_NOT_SUPPORTED,
+                  "the double only sets plain dependencies");
+  }
+  const Graph& graph = *graphs_.Find(stream->capture->graph);
+  for (CUgraphNode node : absl::MakeSpan(nodes, count)) {
+    if (std::ranges::count(graph.nodes, node) == 0) return Unknown("node");
+  }
+  stream->capture->dependencies.assign(nodes, nodes + count);
   return CUDA_SUCCESS;
 }
 
@@ -150,8 +170,17 @@ CUresult Driver::GraphLaunch(CUgraphExec handle, CUstream stream_handle) {
   ++counters_.graph_launches;
   // The nodes run where they were captured, whatever the stream's device.
   Stream chain = {.device = executable->graph.device};
-  for (const Work& work : executable->graph.work) {
-    if (!fault_) Run(work, chain);
+  // The last node that is ready runs first, so that a missing edge shows.
+  const Graph& graph = executable->graph;
+  std::set<CUgraphNode> done;
+  const auto is_done = [&](CUgraphNode node) { return done.contains(node); };
+  while (done.size() < graph.nodes.size() && !fault_) {
+    size_t next = graph.nodes.size() - 1;
+    while (is_done(graph.nodes[next]) ||
+           !std::ranges::all_of(graph.dependencies[next], is_done))
+      --next;
+    Run(graph.work[next], chain);
+    done.insert(graph.nodes[next]);
   }
   stream->ends_in_kernel = false;
   return CUDA_SUCCESS;

@@ -54,6 +54,8 @@ CUresult Driver::Submit(CUstream handle, Work work) {
     Graph& graph = *graphs_.Find(stream->capture->graph);
     graph.nodes.push_back(NewHandle<CUgraphNode>());
     graph.work.push_back(std::move(work));
+    graph.dependencies.push_back(
+        std::exchange(stream->capture->dependencies, {graph.nodes.back()}));
   } else {
     counters_.launches += std::holds_alternative<KernelCall>(work);
     Run(work, *stream);

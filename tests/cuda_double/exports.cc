@@ -121,6 +121,7 @@ absl::Span<const Export> AllExports() {
       SIROCCO_DRIVER(StreamIsCapturing, kContext, 10000),
       SIROCCO_DRIVER(StreamBeginCapture, kContext, 10010),
       SIROCCO_DRIVER(StreamGetCaptureInfo, kContext, 12030),
+      SIROCCO_DRIVER(StreamUpdateCaptureDependencies, kContext, 12030),
       SIROCCO_DRIVER(StreamEndCapture, kContext, 10000),
       SIROCCO_DRIVER(ThreadExchangeStreamCaptureMode, kInit, 10010),
       SIROCCO_DRIVER(GraphInstantiateWithFlags, kContext, 11040),

@@ -101,6 +101,12 @@ class Rewriter {
   int sites_ = 0;
 };
 
+bool IsSubwordAtomic(LLVMValueRef atomic) {
+  LLVMTypeRef type = LLVMTypeOf(LLVMGetOperand(atomic, 1));
+  return LLVMGetTypeKind(type) == LLVMIntegerTypeKind &&
+         LLVMGetIntTypeWidth(type) < 32;
+}
+
 absl::Status Rewriter::Visit(LLVMValueRef instruction) {
   LLVMPositionBuilderBefore(builder_, instruction);
   switch (LLVMGetInstructionOpcode(instruction)) {
@@ -113,6 +119,11 @@ absl::Status Rewriter::Visit(LLVMValueRef instruction) {
       break;
     case LLVMAtomicRMW:
     case LLVMAtomicCmpXchg:
+      if (IsSubwordAtomic(instruction)) {
+        return absl::InvalidArgumentError(
+            "an atomic on an integer of under 32 bits touches the whole word "
+            "around it, which may end outside the buffer");
+      }
       Check(instruction, 0, LLVMTypeOf(LLVMGetOperand(instruction, 1)),
             AccessKind::kAtomic);
       break;

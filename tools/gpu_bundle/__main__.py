@@ -58,6 +58,8 @@ def _sanitizer(tool: str, options: Options, deadline: float) -> Outcome:
         return Outcome(False, ["compute-sanitizer is not on PATH"])
     # Tests provoke driver errors on purpose; only faults in kernels count here.
     flags = ["--tool", tool, "--error-exitcode", "99", "--report-api-errors", "no"]
+    if tool == "racecheck":  # It reports races inside cuDNN's own attention kernels.
+        flags += ["--kernel-name-exclude", "kns=cudnn_"]
     return gtest.run_tests(
         "*CudaSmall*",
         wrapper=[sanitizer, *flags],

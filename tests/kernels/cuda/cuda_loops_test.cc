@@ -167,7 +167,7 @@ std::vector<Case> AtomicCases() {
        {"bool", "u8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"}) {
     cases.push_back({.name = dtype,
                      .body = Scatter(true),
-                     .types = {dtype + "[5,6]", dtype + "[24,6]", "i64[24]"},
+                     .types = {dtype + "[5,7]", dtype + "[24,7]", "i64[24]"},
                      .index_limit = 5});
   }
   for (const auto& [dtype, combine] :
@@ -178,7 +178,7 @@ std::vector<Case> AtomicCases() {
         {"f32", "max"}}) {
     cases.push_back({.name = dtype + combine,
                      .body = Scatter(true, combine),
-                     .types = {dtype + "[5,6]", dtype + "[24,6]", "i64[24]"},
+                     .types = {dtype + "[5,7]", dtype + "[24,7]", "i64[24]"},
                      .index_limit = 5});
   }
   return cases;
