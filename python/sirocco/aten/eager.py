@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from sirocco import _dispatch, _torch
-from sirocco.aten import sizes, view_sizes  # noqa: F401
+from sirocco.aten import image_sizes, sizes, view_sizes  # noqa: F401
 from sirocco.aten.table import SIZE_RULES, Kind, SizeRule, look_up
 
 

@@ -3,6 +3,7 @@
 A result that is None is one that nobody should need.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,18 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
     if look_up(op).kind is not Kind.HOST:
         return None
     return _FUSED.get(str(op)) or decompositions().get(op)
+
+
+def for_varying_sizes(op: Any) -> Callable[..., Any] | None:
+    """What a composite does, if its C++ would fix the sizes of its operands."""
+    is_upsampling = "upsample" in op.name() and op.name().endswith(".vec")
+    return functools.partial(_upsample, op.overloadpacket.default) if is_upsampling else None
+
+
+def _upsample(op: Any, x: Tensor, size: Any, *options: Any) -> Any:
+    *flags, scales = options
+    size = size or [math.trunc(old * scale) for old, scale in zip(x.shape[2:], scales, strict=True)]
+    return op(x, size, *flags, *(scales or ()))
 
 
 def _multi_head_attention(
@@ -82,19 +95,9 @@ def _encoder_layer(x: Tensor, *args: Any) -> Tensor:
     return x
 
 
-def _batch_norm(*args: Any) -> Any:
-    *tensors, training, momentum, eps = args
-    if training:
-        return NotImplemented
-    normal = torch.ops.aten._native_batch_norm_legit_no_training(*tensors, momentum, eps)
-    return normal[0], None, None, None
-
-
 _FUSED: dict[str, Callable[..., Any]] = {
     "aten._native_multi_head_attention.default": _multi_head_attention,
     "aten._transformer_encoder_layer_fwd.default": _encoder_layer,
     "aten._is_all_true.default": torch.all,
     "aten._is_any_true.default": torch.any,
-    "aten.cudnn_batch_norm.default": _batch_norm,
-    "aten.native_batch_norm.default": _batch_norm,
 }

@@ -6,7 +6,7 @@ A rule also guards whatever the table's rule takes on trust, such as which opera
 from collections.abc import Sequence
 from typing import Any
 
-from sirocco.aten.table import RULES, SIZE_RULES, size_rule
+from sirocco.aten.table import RULES, SIZE_RULES, SizeRule, size_rule
 from sirocco.forms import Form, Shape, broadcast, current, replaced, same_size
 
 type Dims = int | Sequence[int] | None
@@ -17,7 +17,11 @@ def _names(text: str) -> list[str]:
 
 
 @size_rule("pointwise", *_names("copy fill floor_divide masked_fill __lshift__ __rshift__"))
-@size_rule(*_names("hardswish bernoulli normal.Tensor_Tensor normal.Tensor_float poisson"))
+@size_rule(
+    *_names(
+        "_prelu_kernel rsub hardswish bernoulli normal.Tensor_Tensor normal.Tensor_float poisson"
+    )
+)
 def _pointwise(*args: Any, **kwargs: Any) -> Shape:
     return broadcast(each.shape for each in (*args, *kwargs.values()) if isinstance(each, Form))
 
@@ -26,7 +30,7 @@ _SAME_SHAPE = """
     _log_softmax _safe_softmax _softmax _to_copy clone cumprod cumsum cummax cummin empty_like
     exponential flip full_like index_fill isin.Tensor_Tensor lift_fresh_copy native_dropout normal_
     ones_like prims.convert_element_type rand_like randint_like randn_like random sort tril triu
-    uniform zero zeros_like
+    bucketize.Tensor channel_shuffle roll uniform zero zeros_like
 """
 
 
@@ -61,7 +65,7 @@ def _given_last(*args: Any, **options: Any) -> Shape:
     return tuple(args[-1])
 
 
-@size_rule("scalar_tensor", "dot")
+@size_rule("scalar_tensor")
 def _rank_zero(*args: Any, **options: Any) -> Shape:
     return ()
 
@@ -69,6 +73,11 @@ def _rank_zero(*args: Any, **options: Any) -> Shape:
 @size_rule("randperm")
 def _vector(length: int, **options: Any) -> Shape:
     return (length,)
+
+
+@size_rule("eye")
+def _eye(*sizes: int, **options: Any) -> Shape:
+    return sizes[0], sizes[-1]
 
 
 @size_rule("arange")
@@ -111,12 +120,23 @@ def _repeat(x: Form, repeats: Sequence[int]) -> Shape:
     return tuple(size * count for size, count in zip(shape, repeats, strict=True))
 
 
-@size_rule("constant_pad_nd")
-def _pad(x: Form, pad: Sequence[int], value: Any = 0) -> Shape:
-    shape = list(x.shape)
-    for position, amount in enumerate(pad):
-        shape[-1 - position // 2] += amount
-    return tuple(shape)
+def _scatter_through(view: str) -> SizeRule:
+    def apply(x: Form, src: Form, *args: Any, **kwargs: Any) -> Shape:
+        _common_shape([SIZE_RULES[view](x, *args, **kwargs).shape, src.shape])
+        return x.shape
+
+    return apply
+
+
+SIZE_RULES.update(
+    {f"{view}_scatter": _scatter_through(view) for view in ("diagonal", "select", "slice")}
+)
+
+
+@size_rule("glu")
+def _glu(x: Form, dim: int = -1) -> Shape:
+    same_size(x.shape[dim] % 2, 0)
+    return replaced(x.shape, dim, x.shape[dim] // 2)
 
 
 # Indexing.
@@ -154,8 +174,8 @@ def _require_broadcast(x: Form, shape: Shape) -> None:
     _common_shape([(1,) * (len(whole) - len(shape)) + shape, whole])
 
 
-@size_rule("index_add", "index_copy")
-def _index_write(x: Form, dim: int, index: Form, source: Form, **scale: Any) -> Shape:
+@size_rule("index_add", "index_copy", "index_reduce")
+def _index_write(x: Form, dim: int, index: Form, source: Form, *args: Any, **options: Any) -> Shape:
     if x.rank and source.rank:
         _common_shape([replaced(x.shape, dim, index.count), source.shape])
     return x.shape
@@ -181,6 +201,18 @@ def _scatter(x: Form, dim: int, index: Form, src: Any, *args: Any, **options: An
     return x.shape
 
 
+@size_rule("searchsorted.Tensor")
+def _searchsorted(sorted_sequence: Form, x: Form, **options: Any) -> Shape:
+    if sorted_sequence.rank > 1:
+        _common_shape([sorted_sequence.shape[:-1], x.shape[:-1]])
+    return x.shape
+
+
+@size_rule("masked_scatter")
+def _masked_scatter(x: Form, mask: Form, source: Form) -> Shape:
+    return broadcast([x.shape, mask.shape])
+
+
 @size_rule("topk")
 def _topk(x: Form, k: int, dim: int = -1, *flags: bool) -> Shape:
     return replaced(x.shape, dim, k) if x.rank else ()
@@ -194,8 +226,9 @@ def _multinomial(x: Form, count: int, *args: Any, **options: Any) -> Shape:
 # Reductions.
 
 _REDUCTIONS = """
-    amax amin argmax argmin max.default max.dim mean min.default min.dim prod std.correction
-    std_mean.correction sum var.correction var_mean.correction
+    amax amin aminmax argmax argmin count_nonzero logsumexp nansum max.default max.dim mean
+    min.default min.dim prod std.correction std_mean.correction sum var.correction
+    var_mean.correction
 """
 
 
@@ -206,6 +239,11 @@ def _reduced(x: Form, dim: Dims = None, keepdim: bool = False, **options: Any) -
     if keepdim:
         return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     return tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+
+
+@size_rule("linalg_vector_norm", "norm")
+def _norm(x: Form, order: Any = 2, dim: Dims = None, keepdim: bool = False, **options: Any) -> Any:
+    return _reduced(x, dim, keepdim)
 
 
 @size_rule("all", "any")
@@ -225,14 +263,14 @@ def _last_axes_norm(x: Form, normalized_shape: Sequence[int], *args: Any) -> lis
 # Products.
 
 
-@size_rule("bmm", "matmul", "mm", "mv")
+@size_rule("bmm", "dot", "matmul", "mm", "mv", "vdot")
 def _matmul(a: Form, b: Form, *dtype: Any) -> Shape:
     same_size(a.shape[-1], b.shape[-2 if b.rank > 1 else 0])
     columns = b.shape[-1:] if b.rank > 1 else ()
     return (*broadcast([a.shape[:-2], b.shape[:-2]]), *a.shape[-2:-1], *columns)
 
 
-@size_rule("addmm", "baddbmm")
+@size_rule("addmm", "addmv", "baddbmm")
 def _addmm(bias: Form, a: Form, b: Form, *dtype: Any, **scales: Any) -> Any:
     shape = _matmul(a, b)
     _require_broadcast(bias, shape)
@@ -246,6 +284,12 @@ def _linear(x: Form, weight: Form, bias: Form | None = None) -> Shape:
     if bias is not None:
         _require_broadcast(bias, shape)
     return shape
+
+
+@size_rule("_cdist_forward")
+def _distances(a: Form, b: Form, *options: Any) -> Shape:
+    same_size(a.shape[-1], b.shape[-1])
+    return (*broadcast([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-2])
 
 
 @size_rule("scaled_dot_product_attention")

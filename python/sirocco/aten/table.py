@@ -18,7 +18,8 @@ from sirocco.graph import Value
 # results in any dtype and layout, since they are then rounded and laid out as eager's are.
 type Rule = Callable[..., Any]
 # Takes the op's own arguments, with a Form for each tensor, and gives the shape of its results, a
-# list with the shape of each, or None if it cannot tell. A view's gives layouts instead.
+# list with the shape of each, or None if it cannot tell. Results past the end of a list have
+# constant shapes. A view's rule gives layouts instead.
 type SizeRule = Callable[..., Any]
 
 

@@ -10,7 +10,7 @@ import torch
 
 from sirocco import _dispatch, _native, _torch, forms
 from sirocco.aten.eager import Role, Traits, traits_of
-from sirocco.aten.fused import decomposition_of
+from sirocco.aten.fused import decomposition_of, for_varying_sizes
 from sirocco.capturing import probes, stand_ins
 from sirocco.capturing.numbers import EXACT, Float, Integer, Varying, pinned, unwrap
 from sirocco.capturing.places import NOWHERE, NotRecordable, Places
@@ -59,6 +59,11 @@ class _Call:
     @property
     def operands(self) -> list[Handle]:
         return handles_in([self.args, *self.kwargs.values()])
+
+    def with_numbers(self, convert: Callable[[Any], Any]) -> tuple[Any, dict[str, Any]]:
+        """The arguments as they were given, with `convert` applied to each item."""
+        kwargs = {key: transform(each, convert) for key, each in self.given_kwargs.items()}
+        return transform(self.given_args, convert), kwargs
 
     def apply_size_rule(self) -> Any:
         rule = self.traits.size_rule
@@ -285,9 +290,16 @@ class Rehearsal(Watcher):
     def _composite(self, call: _Call) -> Any:
         if call.varies and call.op is _ATEN.reshape.default:
             return self._mode.watch_inside(call.op, _reshape, (call,), {})
+        if call.varies and (function := for_varying_sizes(call.op)):
+            return self._mode.watch_inside(call.op, function, *call.with_numbers(unwrap))
         self._composites += 1
         try:
             return self._mode.decompose(call.op, call.given_args, call.given_kwargs)
+        except RuntimeError as error:
+            # Some refuse a size that varies, which they do before anything else.
+            if "expected to contain only concrete integers" not in str(error):
+                raise
+            return self._mode.decompose(call.op, *call.with_numbers(lambda n: pinned(unwrap(n))))
         finally:
             self._composites -= 1
 
@@ -411,16 +423,19 @@ class Rehearsal(Watcher):
             self._record_op(_ATEN.copy_.default, [targets[0], self._load(parts, call)], None)
             return self._give(entry.results, tensors)
         self._check_custom(call)
-        if call.varies and not self._fits(call, targets, entry.results):
-            call.pin()
-        results = _fixed(entry.results)
+        if handles_in(_fixed(entry.results)):
+            results = self._results(call, entry.results)
+        else:
+            results = entry.results
+            if call.varies and not self._fits(call, targets):
+                call.pin()
         self._record(call.op, traits, call.args, call.kwargs, results, self._dtypes(call, targets))
         return self._give(results, tensors)
 
-    def _fits(self, call: _Call, targets: list[Handle], examples: Any) -> bool:
+    def _fits(self, call: _Call, targets: list[Handle]) -> bool:
         """Guards that what the op computes has the shapes of its targets, if a rule can tell."""
         rule = call.traits.size_rule
-        if rule is None or handles_in(_fixed(examples)):
+        if rule is None:
             return False
         shapes = rule(*call.args, **call.traits.without_outs(call.kwargs))
         shapes = shapes if type(shapes) is list else [shapes] * len(targets)
@@ -564,7 +579,7 @@ def _laid_out(examples: Any, shapes: Any, operands: Sequence[Handle]) -> Any:
         return None
     shapes = shapes if type(shapes) is list else [shapes] * len(examples)
     results = [_laid_out(*pair, operands) for pair in zip(examples, shapes, strict=False)]
-    return None if None in results or len(results) != len(examples) else results
+    return None if None in results else results + _fixed(examples[len(shapes) :])
 
 
 @functools.cache

@@ -4,6 +4,7 @@ The algebra is a builder's. The graph gets a builder of its own afterwards, when
 shown each symbol's range, and which symbols are constants or depend on others.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -65,6 +66,17 @@ def rewrite(number: Any, known: dict[int, Any], fold: Fold) -> Any:
     return known[id(number)]
 
 
+def _is_proved(builder: _native.Builder, relation: str, a: Size, b: Size) -> bool:
+    if relation == "differs":
+        return any(_is_proved(builder, "at_most", x + 1, y) for x, y in ((a, b), (b, a)))
+    return a == (b if relation == "equal" else builder.min(a, b))
+
+
+def _size_of(number: Any) -> Size:
+    size: Size = number.size if type(number) is Integer else int(number)
+    return size
+
+
 def _key(number: Any) -> Any:
     return (id(number),) if isinstance(number, Varying) else number
 
@@ -106,7 +118,7 @@ class Symbols:
     def _apply(self, op: str, a: Any, b: Any) -> Any:
         operands = [each for each in (a, b) if type(each) is Integer]
         a, b = (each if type(each) is Integer else int(each) for each in (a, b))
-        size = fold_in(self._builder, op, *(getattr(each, "size", each) for each in (a, b)))
+        size = fold_in(self._builder, op, _size_of(a), _size_of(b))
         if isinstance(size, int):
             return size
         if size not in self._integers:
@@ -145,10 +157,7 @@ class Symbols:
         if a is b or max(abs(current(a)), abs(current(b))) > 2**60:
             return True
         relation, a, b = self._relation(name, getattr(operator, name)(current(a), current(b)), a, b)
-        if relation == "differs":
-            a, b = (a, b) if current(a) < current(b) else (b, a)
-            a = self.apply("add", a, 1)
-        return relation != "equal" and _key(self.apply("min", a, b)) == _key(a)
+        return _is_proved(self._builder, relation, _size_of(a), _size_of(b))
 
     def _relation(self, name: str, outcome: bool, a: Any, b: Any) -> tuple[str, Any, Any]:
         if name in ("eq", "ne"):
@@ -195,8 +204,12 @@ class Solution:
         self._free = [each for each, _, _ in symbols.ranges]
         self._solved: dict[int, Any] = {}  # In terms of the free symbols, by id.
         self.guards = list(symbols.size_guards.values())
-        for guard in list(self.guards):
-            if guard.relation == "equal":
+        below = {id(self._gap(each)) for each in self.guards if each.relation == "at_most"}
+        is_tight = [
+            id(self._gap(each._replace(a=each.b, b=each.a))) in below for each in self.guards
+        ]
+        for guard, tight in zip(list(self.guards), is_tight, strict=True):
+            if guard.relation == "equal" or (guard.relation == "at_most" and tight):
                 self._solve(guard)
         for relation in ("at_most", "differs"):
             for guard in self.guards:
@@ -213,8 +226,13 @@ class Solution:
             for each, _, _ in self._symbols.ranges
         )
 
-    def in_terms_of(self, builder: _native.Builder) -> Callable[[Any], Size]:
-        """Makes the symbols that remain, and gives a function that translates an integer."""
+    def in_terms_of(
+        self, builder: _native.Builder
+    ) -> tuple[Callable[[Any], Size], list[SizeGuard]]:
+        """Makes the symbols that remain.
+
+        Gives a function that translates an integer, and the guards that their ranges do not prove.
+        """
 
         def fold(op: str, a: Any, b: Any) -> Any:
             return fold_in(builder, op, a, b)
@@ -227,15 +245,16 @@ class Solution:
         # A solution's recipe may mention solved symbols, though they cancel out.
         cancelled = known | dict.fromkeys(self._solved, 1)
         known |= {key: rewrite(each, cancelled, fold) for key, each in self._solved.items()}
-        self.sides = [
-            (each, rewrite(each.a, known, fold), rewrite(each.b, known, fold))
+        guards = [
+            each._replace(a=rewrite(each.a, known, fold), b=rewrite(each.b, known, fold))
             for each in self.guards
         ]
         # Such as n // 2 == 1, which fixes no symbol but must broadcast.
         for guard in self.guards:
             if guard.relation == "equal" and type(guard.a) is Integer and type(guard.b) is int:
                 known[id(guard.a)] = guard.b
-        return lambda number: rewrite(number, known, fold)  # type: ignore[no-any-return]
+        needed = [each for each in guards if not _is_proved(builder, *each[:3])]
+        return functools.partial(rewrite, known=known, fold=fold), needed
 
     def _gap(self, guard: SizeGuard) -> Any:
         apply = self._symbols.apply

@@ -57,14 +57,13 @@ class Translation:
     def finish(self, results: Sequence[Any]) -> _native.Program:
         solution = Solution(self._symbols)
         self.pins = solution.pins or self._symbols.pins_a_float
-        self._size = solution.in_terms_of(self._graph.builder)
+        self._size, guards = solution.in_terms_of(self._graph.builder)
         for handle in handles_in(list(results)):
             handle.owner.is_used = True
         self._add_inputs()
-        for guard, a, b in solution.sides:
-            if not (isinstance(a, int) and isinstance(b, int)):
-                self._set_origin("a guard", guard.place)
-                self._graph.call("require", guard.relation, a, b, "a size has changed too much")
+        for guard in guards:
+            self._set_origin("a guard", guard.place)
+            self._graph.call("require", *guard[:3], "a size or an integer has left its range")
         for each in self._symbols.value_guards.values():
             self._guard_floats(each)
         reads = [i for i, step in enumerate(self.steps) if step.traits.role is Role.READ]
@@ -242,6 +241,11 @@ class Translation:
     def _compile_write(
         self, step: Step, args: Any, kwargs: dict[str, Any], targets: list[Handle]
     ) -> None:
+        if not _torch.writes_operand(step.op):
+            # Its schema hides the write, which its rule makes.
+            example, used = self._example(step.results), _used(step.results)
+            values = self._recorder.compile(aten.look_up(step.op), args, kwargs, example, used)
+            return self._bind(step.results, values)
         op = step.traits.functional
         if (
             op is None
