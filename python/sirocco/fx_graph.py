@@ -88,7 +88,7 @@ def origin_of(node: Node) -> Origin:
     layer = _layer(next(reversed(modules.values()))[0]) if modules else ""
     # The parts of a decomposed op go by the name of the whole.
     whole = node.meta.get("original_aten")
-    op = whole if whole in aten.decompositions() else op_of(node)
+    op = whole if isinstance(whole, _torch.OpOverload) else op_of(node)
     return Origin(_op_name(op), layer, *_user_line(node.meta.get("stack_trace") or ""))
 
 
