@@ -48,6 +48,15 @@ ParallelFor& DefaultThreads::Get() {
   return *pool_;
 }
 
+bool DefaultThreads::Start(int count) {
+  bool is_first = false;
+  std::call_once(started_, [&] {
+    pool_ = std::make_unique<ThreadPool>(count);
+    is_first = true;
+  });
+  return is_first;
+}
+
 sirocco_runtime* NewRuntime(Runtime runtime) {
   auto threads = std::make_shared<DefaultThreads>();
   auto embedding = std::make_shared<Embedding>(runtime, threads);
@@ -132,6 +141,18 @@ sirocco_stats sirocco_runtime_stats(const sirocco_runtime* runtime) {
           .kernel_launches = stats.kernel_launches,
           .host_calls = stats.host_calls,
           .breaks = stats.breaks};
+}
+
+sirocco_status* sirocco_runtime_set_thread_count(sirocco_runtime* runtime,
+                                                 int32_t count) {
+  return sirocco::c_api::Guarded([&] {
+    if (count < 1) {
+      return absl::InvalidArgumentError("the thread count must be at least 1");
+    }
+    if (runtime->threads->Start(count)) return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        "the runtime's threads have started; set their count before any call");
+  });
 }
 
 bool sirocco_runtime_disabled(const sirocco_runtime* runtime) {

@@ -22,6 +22,8 @@ namespace sirocco::c_api {
 class DefaultThreads {
  public:
   ParallelFor& Get();
+  // Gives false if they have started before.
+  bool Start(int count);
 
  private:
   std::once_flag started_;

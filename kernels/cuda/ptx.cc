@@ -21,6 +21,16 @@ namespace {
 constexpr char kRemedy[] =
     "install it with `pip install triton` or with the CUDA toolkit";
 
+// Under a place that is given. The last are those of NVIDIA's and Triton's
+// wheels.
+constexpr const char* kLibdevicePaths[] = {
+    "",
+    "/libdevice.10.bc",
+    "/nvvm/libdevice/libdevice.10.bc",
+    "/nvidia/cu13/nvvm/libdevice/libdevice.10.bc",
+    "/nvidia/cuda_nvcc/nvvm/libdevice/libdevice.10.bc",
+    "/triton/backends/nvidia/lib/libdevice.10.bc"};
+
 // Reflection must fold libdevice's switches before anything else looks at it.
 // The code generator adds its own passes over addresses: separate-const-offset,
 // straight-line strength reduction and the load and store vectoriser.
@@ -144,8 +154,7 @@ absl::StatusOr<std::string> FindLibdevice(absl::Span<const std::string> paths) {
                 {"/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda"});
   for (const std::string& place : places) {
     if (place.empty()) continue;
-    for (const char* rest :
-         {"", "/libdevice.10.bc", "/nvvm/libdevice/libdevice.10.bc"}) {
+    for (const char* rest : kLibdevicePaths) {
       std::error_code error;
       if (std::filesystem::is_regular_file(place + rest, error)) {
         return place + rest;

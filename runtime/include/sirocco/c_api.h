@@ -56,7 +56,8 @@ void sirocco_status_free(sirocco_status* status);
 typedef struct sirocco_runtime sirocco_runtime;
 
 typedef struct sirocco_runtime_options {
-  // Files or folders to try for libdevice, ahead of the CUDA toolkit's.
+  // Where to look for libdevice, ahead of the CUDA toolkit's usual places: the
+  // file, its folder, a toolkit's root or a folder of Python packages.
   const char* const* libdevice_paths;
   size_t libdevice_path_count;
 } sirocco_runtime_options;
@@ -78,6 +79,10 @@ sirocco_status* sirocco_runtime_new(const sirocco_runtime_options* options,
 // Programs may outlive their runtime.
 void sirocco_runtime_free(sirocco_runtime* runtime);
 sirocco_stats sirocco_runtime_stats(const sirocco_runtime* runtime);
+// Sizes the threads that serve hosts which bring none. By default there is one
+// for each CPU that the process may use. It fails once they have started.
+sirocco_status* sirocco_runtime_set_thread_count(sirocco_runtime* runtime,
+                                                 int32_t count);
 // Whether SIROCCO_DISABLE asked hosts to run their own code instead.
 bool sirocco_runtime_disabled(const sirocco_runtime* runtime);
 
