@@ -24,6 +24,8 @@ _AUTOGRAD = (
 )
 _TRACKING = _C.DispatchKeySet(_Key.ADInplaceOrView)  # Of views and versions.
 _AUTOCAST = _C.DispatchKeySet(_Key.AutocastCPU).add(_Key.AutocastCUDA)
+_SPY_NAME = "TESTING_ONLY_GenericMode"  # A key that torch leaves free, and never switches off.
+_SPY = _C._parse_dispatch_key(_SPY_NAME)
 
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 NO_TORCH_FUNCTION = _C._disabled_torch_function_impl
@@ -41,9 +43,11 @@ class Mode(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, handler: Handler) -> None:
+    def __init__(self, handler: Handler, on_hidden_read: Callable[[], None] | None) -> None:
+        """`on_hidden_read` hears of each element that is read with modes switched off."""
         super().__init__()  # type: ignore[no-untyped-call]
         self._handler = handler
+        self.on_hidden_read = on_hidden_read
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -59,7 +63,7 @@ class Mode(TorchDispatchMode):
         # A weight that autocast cast outside would come from nowhere, and one cast inside may
         # hold no data.
         torch.clear_autocast_cache()
-        with _C._ExcludeDispatchKeyGuard(_AUTOGRAD | _TRACKING):
+        with _C._ExcludeDispatchKeyGuard(_AUTOGRAD | _TRACKING), _C._IncludeDispatchKeyGuard(_SPY):
             _C._push_on_torch_dispatch_stack(self)
             try:
                 yield
@@ -95,6 +99,22 @@ class Mode(TorchDispatchMode):
                     return function(*args, **kwargs)
                 finally:
                     _C._pop_torch_dispatch_stack(None)
+
+
+def _item(tensor: torch.Tensor) -> Any:
+    """`x.new_tensor([a, b])` and `x[:, [a, b]]` read `a` and `b` where no mode sees it."""
+    if _C._dispatch_tls_is_dispatch_key_excluded(_Key.Python):
+        for mode in map(_C._get_dispatch_stack_at, range(_C._len_torch_dispatch_stack())):
+            if isinstance(mode, Mode) and mode.on_hidden_read is not None:
+                mode.on_hidden_read()
+    with _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(_SPY)):
+        return torch.ops.aten.item.default._op(tensor)
+
+
+# These have no effect on a thread that is not being watched.
+_LIBRARIES = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+_LIBRARIES[0].fallback(torch.library.fallthrough_kernel, _SPY_NAME)
+_LIBRARIES[1].impl("item", _item, _SPY_NAME)
 
 
 def run_as_eager(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -172,6 +172,7 @@ def _fraction(expr: Any) -> tuple[Any, Any] | None:
 
 @dataclass(frozen=True)
 class Real:
-    """A Python float that varies."""
+    """A Python float that varies, or an integer that is known only while the graph runs."""
 
-    on: Callable[[torch.device], Value]  # Computes it as an f64 tensor of rank 0.
+    on: Callable[[torch.device], Value]  # Computes it as an f64 or i64 tensor of rank 0.
+    is_integer: bool = False

@@ -14,7 +14,7 @@ from sirocco.options import Options
 class Recorded:
     """`varying` has the axes of each argument that vary. Numbers always do."""
 
-    def __init__(self, function, *args, varying=(), module=None, strict=True):
+    def __init__(self, function, *args, varying=(), module=None, strict=True, reads_vary=False):
         self._state = [] if module is None else [*module.parameters(), *module.buffers()]
         names = {} if module is None else {id(m): name for name, m in module.named_modules()}
         with Tape() as tape:
@@ -25,7 +25,9 @@ class Recorded:
         values = [*args, *self._state]
         axes = [*varying, *[()] * (len(values) - len(varying))]
         given = [Given(f"x{i}", each, frozenset(axes[i])) for i, each in enumerate(values)]
-        self.rehearsal = rehearsal = Rehearsal(tape, given, Options(strict=strict), "f", names)
+        self.rehearsal = rehearsal = Rehearsal(
+            tape, given, Options(strict=strict), "f", names, reads_vary
+        )
         inputs = [rehearsal.stand_ins.get(i, each) for i, each in enumerate(values)]
         with rehearsal:
             shadow = function(*inputs[: len(args)])

@@ -311,9 +311,10 @@ REFUSED = {
     "neither an argument nor reachable state": lambda x: x + HIDDEN,
     "shares its memory with an array": lambda x: x + torch.from_numpy(np.ones(4)),
     "use other memory": lambda x: setattr(x, "data", x + 1),
-    "or as two dtypes": lambda x: x.view(torch.int32).add_(1),
+    "memory seen as two": lambda x: x.view(torch.int32).add_(1),
     "which must not run twice": lambda x: bool(twice(x).sum()),
     "outside its input": lambda x: x.as_strided((2,), (1,), 1) + 1,
+    "from a list of tensors": lambda x: x.new_tensor([x[0], x[1]]),
     "it raised RuntimeError": swallows,
 }
 

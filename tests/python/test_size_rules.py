@@ -124,7 +124,7 @@ def fold(op, a, b):
 
 def evaluator(rehearsal, x):
     """Gives each size its value for the input `x`, or None if a guard would fail."""
-    stand_in, symbols = rehearsal.stand_ins[0], rehearsal._symbols
+    stand_in, symbols = rehearsal.stand_ins[0], rehearsal._tracer.symbols
     pairs = list(zip((*stand_in.shape, *stand_in.stride()), (*x.shape, *x.stride()), strict=True))
     known = {id(each): n for each, n in pairs if any(each is r[0] for r in symbols.ranges)}
 
@@ -173,7 +173,7 @@ def test_layouts_at_other_sizes(name):
                 for ours, eagers in zip(results, expected, strict=True):
                     found = layout(map(value, ours.shape), map(value, ours.stride()))
                     assert found == layout(eagers.shape, eagers.stride()), case
-                    is_view = rehearsal._find(ours).owner.given == 0
+                    is_view = rehearsal._tracer.find(ours).owner.given == 0
                     assert is_view == torch._C._is_alias_of(eagers, x), case
                     if is_view and eagers.numel():
                         start = value(ours.storage_offset()) - make(*recorded).storage_offset()

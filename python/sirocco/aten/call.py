@@ -89,7 +89,7 @@ def common_dtype(a: Operand, b: Operand) -> torch.dtype:
 def _standing(x: Operand) -> tuple[int, torch.dtype]:
     if isinstance(x, Value):
         return (2 if x.rank else 1), x.dtype
-    if isinstance(x, float | Real):
+    if isinstance(x, float) or (isinstance(x, Real) and not x.is_integer):
         return 0, torch.get_default_dtype()
     return 0, (torch.bool if isinstance(x, bool) else torch.int64)
 

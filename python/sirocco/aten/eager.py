@@ -35,6 +35,8 @@ class Traits:
     functional: Any = None  # The op that gives what this one writes.
     is_custom: bool = False
     may_alias: bool = True  # Whether a result might share memory that its schema does not say.
+    is_for_each: bool = False  # Whether it does the same to each tensor of its lists.
+    takes_counts: bool = False  # Whether its integers are only operands, and never sizes.
     draws: bool = False  # Whether it may use a random generator.
     # Given the arguments, says how to treat this call, where that depends on them.
     choose: Callable[..., "Traits"] | None = None
@@ -96,6 +98,8 @@ def _traits(op: Any) -> Traits:
         name=label,
         size_rule=_size_rule(op),
         is_custom=namespace not in ("aten", "prims"),
+        is_for_each=name.startswith("_foreach"),
+        takes_counts=torch.Tag.pointwise in op.tags or _dispatch.is_only_composite(op),
         draws=torch.Tag.nondeterministic_seeded in op.tags,
     )
     if choose := _chooser(op, key, make):

@@ -8,6 +8,7 @@ import torch
 from sirocco.aten.call import Call, NoRule, Operand, axis_of, fits
 from sirocco.aten.table import RULES, Rule, rule
 from sirocco.graph import CPU, HALF_DTYPES, Number, Shape, Size, Value, compute_dtype
+from sirocco.sizes import Real
 
 # Making tensors. The result's example says all about the shape and the options.
 
@@ -19,7 +20,7 @@ def _refuse_pinned(options: dict[str, Any]) -> None:
 
 def _filled(call: Call, value: Operand, options: dict[str, Any]) -> Value:
     _refuse_pinned(options)
-    if isinstance(value, Value):
+    if isinstance(value, Value | Real):
         return call.tensor(value)
     dtype, device, shape, strides = call.result
     return call.graph("full", shape, value, dtype, device, result_strides=strides)

@@ -86,6 +86,17 @@ def size_rule(*names: str) -> Callable[[SizeRule], SizeRule]:
 
 # Their schemas do not say so.
 _VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
+# Beside the pointwise ops, the names of those whose floats may vary begin with these.
+_TAKE_REALS = (
+    "_foreach",
+    "fill",
+    "floor_divide",
+    "full",
+    "masked_fill",
+    "new_full",
+    "rsub",
+    "scalar_tensor",
+)
 # Dynamo's guards already hold these.
 _IGNORED = ("_assert_tensor_metadata",)
 # Fake tensors misstate the dtypes, shapes and devices of this state, so it passes by the graph.
@@ -158,7 +169,7 @@ def look_up(op: Any) -> Entry:
     return Entry(
         Kind.HOST if found is None else Kind.COMPUTED,
         found,
-        takes_reals=torch.Tag.pointwise in op.tags,
+        takes_reals=torch.Tag.pointwise in op.tags or name.startswith(_TAKE_REALS),
         may_alias=not built_in or bool(op.is_view),
         needs_storage=needs_storage,
         opaque_from=_first_opaque_result(name),

@@ -58,14 +58,10 @@ class OnCopies:
         positional = list(args)
         for position, name in self.traits.written:
             if position < len(args):
-                positional[position] = transform(_listed(args[position]), _copy)
+                positional[position] = transform(args[position], _copy)
             elif name in kwargs:
-                kwargs[name] = transform(_listed(kwargs[name]), _copy)
+                kwargs[name] = transform(kwargs[name], _copy)
         return self.traits.targets(positional, kwargs), self.op(*positional, **kwargs)
-
-
-def _listed(item: Any) -> Any:
-    return list(item) if isinstance(item, list | tuple) else item
 
 
 def _copy(x: torch.Tensor | None) -> torch.Tensor | None:
@@ -79,10 +75,9 @@ class Gives:
 
     op: Any
     value: Any
-    kwargs: dict[str, Any]
 
-    def __call__(self, *args: Any) -> torch.Tensor:
-        return torch.tensor(self.op(*args, **self.kwargs) == self.value, device="cpu")
+    def __call__(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return torch.tensor(self.op(*args, **kwargs) == self.value, device="cpu")
 
 
 def is_same_number(x: Value, number: float) -> Value:

@@ -83,19 +83,7 @@ class Varying:
         return calculate("mul", self, 1.0)
 
 
-class Integer(Varying, torch.SymInt):
-    """There is one for each distinct expression."""
-
-    def __init__(
-        self, symbols: Symbols, size: Any, current: int, typical: int, recipe: Any, is_free: bool
-    ) -> None:
-        self.symbols = symbols
-        self.size = size
-        self.current = current
-        self.typical = typical
-        self.recipe = recipe
-        self.is_free = is_free  # Whether it depends on a Python int, which no memory bounds.
-
+class _Whole(Varying, torch.SymInt):
     @property  # type: ignore[misc]
     def __class__(self) -> type[int]:  # type: ignore[override]
         return int
@@ -112,6 +100,8 @@ class Integer(Varying, torch.SymInt):
         return calculate("sub", -1, self)
 
     def __abs__(self) -> Any:
+        if type(self) is Count:
+            return self.symbols.computed("abs", abs(self.current), self)
         return _extreme("max", self, -self)
 
     def __round__(self, digits: Any = None) -> Any:
@@ -125,21 +115,57 @@ class Integer(Varying, torch.SymInt):
         return getattr(self.pin(), name)
 
 
-class Float(Varying, torch.SymFloat):
-    def __init__(self, symbols: Symbols, current: float, recipe: tuple[Any, ...] | None) -> None:
+class Integer(_Whole):
+    """One that is known before a call starts. There is one for each distinct expression."""
+
+    def __init__(
+        self, symbols: Symbols, size: Any, current: int, typical: int, recipe: Any, is_free: bool
+    ) -> None:
+        self.symbols = symbols
+        self.size = size
+        self.current = current
+        self.typical = typical
+        self.recipe = recipe
+        self.is_free = is_free  # Whether it depends on a Python int, which no memory bounds.
+
+
+class Computed(Varying):
+    """A number that the graph computes, in f64."""
+
+    dtype: torch.dtype
+
+    def __init__(
+        self,
+        symbols: Symbols,
+        current: float,
+        recipe: tuple[Any, ...] | None,
+        is_read: bool = False,
+    ) -> None:
         self.symbols = symbols
         self.current = current
         self.recipe = recipe
+        self.is_read = is_read  # Whether it depends on a tensor's element.
+        self.is_pinned = False
+
+
+class Count(Computed, _Whole):
+    """An integer that depends on a tensor's element."""
+
+    dtype = torch.int64
+
+
+class Float(Computed, torch.SymFloat):
+    dtype = torch.float64
 
     @property  # type: ignore[misc]
     def __class__(self) -> type[float]:  # type: ignore[override]
         return float
 
     def __neg__(self) -> Any:
-        return self.symbols.real("neg", -self.current, self)
+        return self.symbols.computed("neg", -self.current, self)
 
     def __abs__(self) -> Any:
-        return self.symbols.real("abs", abs(self.current), self)
+        return self.symbols.computed("abs", abs(self.current), self)
 
     def __int__(self) -> int:
         return operator.index(self.__trunc__())
@@ -202,7 +228,9 @@ def unwrap(number: Any) -> Any:
 
 
 _INTEGER_TYPES = (int, Integer, bool)
-_NUMBER_TYPES = (*_INTEGER_TYPES, float, Float)
+_WHOLE_TYPES = (*_INTEGER_TYPES, Count)
+_NUMBER_TYPES = (*_WHOLE_TYPES, float, Float)
+NUMBER_TYPES = (Integer, Count, Float, torch.SymInt, torch.SymFloat)  # Those that vary.
 _REAL_OPS = {
     "add": "add",
     "sub": "sub",
@@ -257,22 +285,28 @@ def _on_integers(name: str, a: Any, b: Any) -> Any:
 
 def _on_floats(name: str, a: Any, b: Any, value: Any) -> Any:
     symbols = a.symbols if isinstance(a, Varying) else b.symbols
-    if any(type(each) in _INTEGER_TYPES and abs(current(each)) > EXACT for each in (a, b)):
+    if any(type(each) in _WHOLE_TYPES and abs(current(each)) > EXACT for each in (a, b)):
         return None
     if name in _COMPARISONS:
         return symbols.expect(name, value, a, b)
-    if name not in _REAL_OPS or type(value) is not float:
+    if name not in _REAL_OPS or type(value) not in (int, float):
+        return None
+    if type(value) is int and (
+        name == "pow" or Count not in (type(a), type(b)) or abs(value) >= EXACT
+    ):
         return None
     # Python raises, or gives another type, where C gives an infinity or a NaN.
-    if name in ("truediv", "floordiv", "mod") and b == 0:
-        raise ZeroDivisionError("division by zero")
+    if name in ("truediv", "floordiv", "mod"):
+        bool(b)
     if name == "pow" and not math.isfinite(value):
         return None
-    if name == "pow" and type(a) in _INTEGER_TYPES and type(b) in _INTEGER_TYPES and b >= 0:
+    if name == "pow" and type(a) in _WHOLE_TYPES and type(b) in _WHOLE_TYPES and b >= 0:
         return None
-    result = symbols.real(_REAL_OPS[name], value, a, b)
+    result = symbols.computed(_REAL_OPS[name], value, a, b)
     if name == "pow":
         symbols.expect("isfinite", True, result)
+    elif type(result) is Count:
+        symbols.keep_exact(result)
     return result
 
 
@@ -311,7 +345,7 @@ class Node:
         self.number = number
 
     def is_int(self) -> bool:
-        return type(self.number) in (int, Integer)
+        return type(self.number) in (int, Integer, Count)
 
     def is_float(self) -> bool:
         return type(self.number) in (float, Float)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from sirocco import _dispatch, forms
-from sirocco.capturing.numbers import pinned
+from sirocco.capturing.numbers import pinned, unwrap
 from sirocco.capturing.symbols import Symbols
 from sirocco.capturing.trace import Handle
 from sirocco.errors import Error
@@ -53,6 +53,9 @@ class StandIn(torch.Tensor):
 
     def storage_offset(self) -> int:
         return self._handle.start
+
+    def item(self) -> Any:
+        return unwrap(super().item())
 
     ndimension = dim
     nelement = numel

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sirocco import _native, runtime
-from sirocco.capturing.numbers import EXACT, Float, Integer, Varying, current
+from sirocco.capturing.numbers import EXACT, Computed, Count, Float, Integer, Varying, current
 from sirocco.capturing.places import Place
 from sirocco.graph import Size
 
@@ -43,6 +43,7 @@ class ValueGuard(NamedTuple):
     outcome: bool
     operands: tuple[Any, ...]
     place: Place
+    position: int  # How many steps come before it.
 
 
 def fold_in(builder: _native.Builder, op: str, a: Any, b: Any) -> Any:
@@ -82,15 +83,16 @@ def _key(number: Any) -> Any:
 
 
 class Symbols:
-    def __init__(self, here: Callable[[], Place]) -> None:
+    def __init__(self, here: Callable[[], Place], step_count: Callable[[], int]) -> None:
         self._here = here
+        self._step_count = step_count
         self._builder = _native.Builder(runtime.core, "sizes", False)
         self._integers: dict[Size, Integer] = {}
         self._results: dict[Any, Any] = {}
         self.ranges: list[tuple[Integer, int, int]] = []  # Of each symbol.
         self.size_guards: dict[Any, SizeGuard] = {}
         self.value_guards: dict[Any, ValueGuard] = {}
-        self.pins_a_float = False
+        self.pins_a_value = False
 
     def new_size(self, value: int, least: int = 1) -> Integer:
         return self._new_symbol(value, least, _UNBOUNDED, is_free=False)
@@ -135,12 +137,21 @@ class Symbols:
             self._guard("at_most", product, EXACT)
         return product
 
-    def real(self, op: str, value: float, *operands: Any) -> Float:
-        key = op, *map(_real_key, operands)
+    def new_reading(self, value: float) -> Any:
+        """What `item` gives."""
+        if type(value) is int and abs(value) >= EXACT:
+            return value
+        return (Count if type(value) is int else Float)(self, value, None, is_read=True)
+
+    def computed(self, op: str, value: float, *operands: Any) -> Any:
+        key = op, type(value), *map(_real_key, operands)
         if key not in self._results:
-            self._results[key] = Float(self, value, (op, *operands))
-        result: Float = self._results[key]
-        return result
+            kind = Count if type(value) is int else Float
+            self._results[key] = kind(self, value, (op, *operands), _is_read(operands))
+        return self._results[key]
+
+    def keep_exact(self, count: Count) -> None:
+        self.expect("lt", True, abs(count), EXACT)
 
     def compare(self, name: str, a: Any, b: Any) -> bool:
         """`name` is that of a function in `operator`."""
@@ -152,7 +163,7 @@ class Symbols:
 
     def proves(self, name: str, a: Any, b: Any) -> bool:
         """Whether a comparison has the same outcome for all values."""
-        if float in (type(current(a)), type(current(b))):
+        if not {type(a), type(b)} <= {int, Integer}:
             return False
         if a is b or max(abs(current(a)), abs(current(b))) > 2**60:
             return True
@@ -176,19 +187,26 @@ class Symbols:
     def expect(self, op: str, outcome: bool, *operands: Any) -> bool:
         key = op, *map(_real_key, operands)
         if key not in self.value_guards:
-            self.value_guards[key] = ValueGuard(op, outcome, operands, self._here())
+            position = self._step_count() if _is_read(operands) else 0
+            self.value_guards[key] = ValueGuard(op, outcome, operands, self._here(), position)
         return outcome
 
     def pin(self, number: Any) -> Any:
         if type(number) is Integer:
             self._guard("equal", number, number.current)
-        elif type(number) is Float and number.recipe is None:
-            self.pins_a_float = True
-            self.expect("same", True, number, number.current)
-        elif type(number) is Float:
-            for operand in number.recipe[1:]:
-                self.pin(operand)
+        elif isinstance(number, Computed) and not number.is_pinned:
+            number.is_pinned = True
+            if number.recipe is None or number.is_read:
+                self.pins_a_value = True
+                self.expect("same", True, number, number.current)
+            else:
+                for operand in number.recipe[1:]:
+                    self.pin(operand)
         return current(number)
+
+
+def _is_read(operands: tuple[Any, ...]) -> bool:
+    return any(isinstance(each, Computed) and each.is_read for each in operands)
 
 
 def _real_key(number: Any) -> Any:

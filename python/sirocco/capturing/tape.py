@@ -31,22 +31,17 @@ class Entry(NamedTuple):
 
 
 class Watcher:
-    """A context manager that gives each op of its thread to `_handle`."""
+    """Gives each op of its thread to `_handle`, from `_start` to `_stop`."""
 
-    def __enter__(self) -> Self:
-        self._places = Places()
-        self._mode = _dispatch.Mode(self._dispatch)
+    def _start(self, places: Places, on_hidden_read: Callable[[], None] | None = None) -> None:
+        self._mode = _dispatch.Mode(self._handle, on_hidden_read)
         self._watching = contextlib.ExitStack()
-        self._watching.callback(self._places.close)
+        self._watching.callback(places.close)
         self._watching.enter_context(self._mode.watching())
-        return self
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    def _stop(self) -> None:
         self._watching.close()
         del self._mode
-
-    def _dispatch(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        return self._handle(op, args, kwargs)
 
     def _handle(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -59,13 +54,18 @@ class Tape(Watcher):
         self.entries: list[Entry] = []  # Every op but the views and composites.
         self.needs_gradient = False
         self.refusal: NotRecordable | None = None
-        self.writes = False
+        self.read: set[int] = set()  # The ids of the tensors whose `item` gave a number.
         # What was made while grad mode was off for a while, as in an autograd.Function.
         self._sheltered: list[weakref.ref[torch.Tensor]] = []
         self._grad_mode = torch.is_grad_enabled()
 
+    def __enter__(self) -> Self:
+        self._places = Places()
+        self._start(self._places, lambda: self._refuse("it makes a tensor from a list of tensors"))
+        return self
+
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        super().__exit__(kind, error, traceback)
+        self._stop()
         for reference in self._sheltered:
             if (tensor := reference()) is not None and not _dispatch.is_view(tensor):
                 self.needs_gradient |= tensor.grad_fn is not None
@@ -139,7 +139,8 @@ class Tape(Watcher):
                 self._refuse("a tensor shares its memory with an array")
             return result
         targets = traits.targets(args, kwargs) if traits.written else ()
-        self.writes |= bool(targets)
+        if traits.role is Role.READ and type(result) in (int, float):
+            self.read.add(id(args[0]))
         if problem := _problem_with(result, targets, operands, traits):
             self._refuse(f"{traits.name}: {problem}")
         else:

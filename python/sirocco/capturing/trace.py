@@ -1,6 +1,7 @@
 """What a rehearsal leaves: the calls that it saw, on handles in place of tensors."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -62,6 +63,15 @@ class Step(NamedTuple):
     dtypes: Sequence[torch.dtype] = ()
 
 
+@dataclass
+class Trace:
+    inputs: list[Any]  # A handle or number for each given that is needed, and otherwise None.
+    steps: list[Step] = field(default_factory=list)
+    # The views that the host makes, each with the tensor whose storage it shares.
+    aliases: dict[Handle, Handle] = field(default_factory=dict)
+    missing: dict[Handle, str] = field(default_factory=dict)  # What a decomposition leaves out.
+
+
 def handles_in(item: Any) -> list[Handle]:
     if type(item) is Handle:
         return [item]
@@ -72,6 +82,6 @@ def handles_in(item: Any) -> list[Handle]:
 
 def transform(item: Any, function: Any) -> Any:
     """Applies `function` to all that nests in lists and tuples."""
-    if type(item) is list or type(item) is tuple:
+    if isinstance(item, list) or type(item) is tuple:
         return [transform(each, function) for each in item]
     return function(item)

@@ -1,7 +1,8 @@
 """Gives a rehearsal's steps to the Recorder, once all is known about its symbols and results."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+import collections
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,10 +10,10 @@ import torch
 from sirocco import _native, _torch, aten
 from sirocco.aten.eager import Role
 from sirocco.capturing import effects
-from sirocco.capturing.numbers import Float, Integer
+from sirocco.capturing.numbers import Computed, Count, Float, Integer
 from sirocco.capturing.places import NOWHERE, NotRecordable, Place
 from sirocco.capturing.symbols import Solution, Symbols, ValueGuard
-from sirocco.capturing.trace import Handle, Step, handles_in
+from sirocco.capturing.trace import Handle, Step, Trace, handles_in
 from sirocco.errors import Error, Unsupported
 from sirocco.graph import CPU, Origin, Spec, Value
 from sirocco.options import Options
@@ -20,266 +21,272 @@ from sirocco.recorder import Recorder
 from sirocco.sizes import Example, Real
 
 _ATEN = torch.ops.aten
+_ITEM = _ATEN._local_scalar_dense.default
 _HOST = aten.Entry(aten.Kind.HOST)
-_NO_RULE = aten.NoRule("Sirocco has no rule for this op")
-_SCALAR = Example(Spec(torch.float64, CPU, (), ()))
-_FLAG = Example(Spec(torch.bool, CPU, (), ()))
+_NO_RULE = "Sirocco has no rule for this op"
+_GUARD = "a guard"
+
+
+def _scalar(dtype: torch.dtype, device: torch.device = CPU) -> Example:
+    return Example(Spec(dtype, device, (), ()))
 
 
 class Translation:
     def __init__(
         self,
-        name: str,
+        trace: Trace,
+        symbols: Symbols,
         given: Sequence[Any],
+        name: str,
         options: Options,
         layer_names: Mapping[int, str],
-        symbols: Symbols,
-        writes: bool,
     ) -> None:
-        self.steps: list[Step] = []
-        self.inputs: list[Any] = [None] * len(given)  # A handle or number for each that is needed.
-        self.missing: dict[Handle, str] = {}  # Results that a decomposition leaves out.
-        self.pins = False
+        self._trace = trace
+        self._symbols = symbols
         self._given = given
         self._layer_names = layer_names
-        self._symbols = symbols
-        self._groups = effects.overlap_groups([each.value for each in given]) if writes else {}
         self._recorder = Recorder(name, [(each.name, None) for each in given], options)
         self._graph = self._recorder.graph
-        self._aliases: dict[Handle, Handle] = {}  # The views that the host makes, and of what.
-        self._floats: dict[int, Value] = {}  # By id.
+        self._origin = Origin("")
+        writes = any(step.traits.role is Role.WRITE for step in trace.steps)
+        self._groups = effects.overlap_groups([each.value for each in given]) if writes else {}
+        self._aliased = {*trace.aliases, *trace.aliases.values()}
+        self._numbers: dict[int, Value] = {}  # Each Computed, by id.
+        self._guards_follow = False  # Whether a guard on a value comes after the present step.
         self._saved_generators: list[Any] = []
         self._custom_op: str | None = None  # The first that has run.
-
-    def note_alias(self, view: Handle, base: Handle) -> None:
-        self._aliases[view] = self._aliases.get(base, base)
+        solution = Solution(symbols)
+        self._size, self._size_guards = solution.in_terms_of(self._graph.builder)
+        self.pins = solution.pins or symbols.pins_a_value
 
     def finish(self, results: Sequence[Any]) -> _native.Program:
-        solution = Solution(self._symbols)
-        self.pins = solution.pins or self._symbols.pins_a_float
-        self._size, guards = solution.in_terms_of(self._graph.builder)
         for handle in handles_in(list(results)):
             handle.owner.is_used = True
         self._add_inputs()
-        for guard in guards:
-            self._set_origin("a guard", guard.place)
-            self._graph.call("require", *guard[:3], "a size or an integer has left its range")
-        for each in self._symbols.value_guards.values():
-            self._guard_floats(each)
-        reads = [i for i, step in enumerate(self.steps) if step.traits.role is Role.READ]
-        for index, step in enumerate(self.steps):
-            try:
-                self._record(step, is_before_read=bool(reads) and index < reads[-1])
-            except Unsupported as error:
-                raise NotRecordable(f"{step.name}: {error}", step.place) from error
-        try:
+        for guard in self._size_guards:
+            with self._at(_GUARD, guard.place):
+                self._graph.call("require", *guard[:3], "a size or an integer has left its range")
+        self._record_steps()
+        with self._at("a result", NOWHERE):
             values = list(map(self._output, results))
-        except Unsupported as error:
-            raise NotRecordable(str(error), NOWHERE) from error
         return self._recorder.finish(values)
 
     def _add_inputs(self) -> None:
         recorder = self._recorder
-        for place, (given, item) in enumerate(zip(self._given, self.inputs, strict=True)):
+        for place, (given, item) in enumerate(zip(self._given, self._trace.inputs, strict=True)):
             if type(item) is Integer:
                 recorder.add_integer(given.name, self._size(item), place)
             elif type(item) is Float:
-                self._floats[id(item)] = recorder.add_input(given.name, _SCALAR, place)
+                example = _scalar(torch.float64)
+                self._numbers[id(item)] = recorder.add_input(given.name, example, place)
             elif item is not None:
                 group = self._groups.get(place, -1)
                 item.value = recorder.add_input(given.name, self._example(item), place, group)
 
+    def _record_steps(self) -> None:
+        steps = self._trace.steps
+        guards = collections.defaultdict(list)
+        for guard in self._symbols.value_guards.values():
+            guards[guard.position].append(guard)
+        reads = [i for i, step in enumerate(steps) if _is_guarded_read(step)]
+        last_guard = max([0, *guards, *reads])
+        for position in range(len(steps) + 1):
+            for guard in guards.get(position, ()):
+                with self._at(_GUARD, guard.place):
+                    self._guard_numbers(guard)
+            self._guards_follow = position < last_guard
+            for step in steps[position : position + 1]:
+                with self._at(step.name, step.place):
+                    self._record(step)
+
     def _output(self, result: Any) -> Any:
-        if type(result) is Handle and self._aliases.get(result.owner, result).given is not None:
-            raise Unsupported("a result views an input as another dtype")
-        if type(result) is Float:
-            return Real(lambda _: self._graph("cast", self._float(result), torch.float64))
+        if type(result) is Handle:
+            if self._trace.aliases.get(result.owner, result).given is not None:
+                raise Unsupported("it views an input as another dtype")
+        elif isinstance(result, Computed):
+            # A float that was passed in has no storage to deliver.
+            return Real(lambda _: self._graph("cast", self._number(result), result.dtype))
         return self._load(result)
 
-    def _set_origin(self, name: str, place: Place) -> Origin:
+    @contextlib.contextmanager
+    def _at(self, name: str, place: Place) -> Iterator[None]:
         layer = self._layer_names.get(id(place.layers[-1]), "") if place.layers else ""
-        origin = Origin(name, layer, place.file, place.line)
-        self._graph.builder.set_origin(*origin)
-        return origin
+        self._origin = Origin(name, layer, place.file, place.line)
+        self._graph.builder.set_origin(*self._origin)
+        try:
+            yield
+        except Unsupported as error:
+            raise NotRecordable(f"{name}: {error}", place) from error
 
     # From the rehearsal's terms to the graph's.
 
-    def _example(self, item: Any, dtype: torch.dtype | None = None) -> Any:
+    def _example(self, item: Any) -> Any:
+        if type(item) is list:
+            return [self._example(each) for each in item]
         if type(item) is not Handle:
-            return [self._example(each) for each in item] if type(item) is list else _plain(item)
+            return None if isinstance(item, tuple) else item  # A written operand has its value.
         shape, strides, start = item.shape, item.strides, item.start
         if item.varies:
-            size = self._size
+            size: Any = self._size
             shape, strides, start = tuple(map(size, shape)), tuple(map(size, strides)), size(start)
-        return Example(
-            Spec(dtype or item.dtype, item.device, shape, strides), start, item.is_strided
-        )
+        return Example(Spec(item.dtype, item.device, shape, strides), start, item.is_strided)
+
+    def _dense(self, handle: Handle, dtype: torch.dtype) -> Example:
+        return Example(self._graph.dense_like(self._example(handle).spec._replace(dtype=dtype)))
 
     def _load(self, item: Any) -> Any:
         kind = type(item)
         if kind is Handle:
             if item.value is None:
-                if item.owner in self.missing:
-                    raise Unsupported(
-                        f"it needs a result that {self.missing[item.owner]} leaves for gradients"
-                    )
+                if op := self._trace.missing.get(item.owner):
+                    raise Unsupported(f"it needs a result that {op} leaves for gradients")
                 item.value = self._recorder.layouts.view(item.root.value, self._example(item))
             return item.value
         if kind is list or kind is tuple:
             return [self._load(each) for each in item]
         if kind is Integer:
             return self._size(item)
-        return Real(lambda device: self._float(item).to(device)) if kind is Float else item
+        if kind is not Float and kind is not Count:
+            return item
+        if item.is_pinned:
+            return item.current
+        return Real(lambda device: self._number(item).cast(item.dtype).to(device), kind is Count)
 
-    def _float(self, number: Any) -> Value:
-        """Python's floats are computed on the CPU, whose functions are the same as Python's."""
-        if type(number) is not Float:
+    def _number(self, number: Any) -> Value:
+        """In f64, and on the CPU, whose functions are the same as Python's."""
+        if not isinstance(number, Computed):
             return self._graph("full", (), self._load(number), torch.float64, CPU)
-        if id(number) not in self._floats:
+        if id(number) not in self._numbers:
             op, *operands = number.recipe or ()
-            self._floats[id(number)] = self._graph(op, *map(self._float, operands))
-        return self._floats[id(number)]
+            values = list(map(self._number, operands))
+            value = self._graph(op, *values)
+            # Python's remainder has the divisor's sign even if it is zero, and an int's zero none.
+            value = self._graph("copysign", value, values[1]) if op == "mod" else value
+            self._numbers[id(number)] = value + 0.0 if type(number) is Count else value
+        return self._numbers[id(number)]
 
     def _bind(self, results: Any, values: Any) -> None:
         if type(results) is list:
             for index, each in enumerate(results):
                 self._bind(each, values[index])
         elif type(results) is Handle:
-            results.value = (
-                self._recorder.layouts.place(values) if type(values) is Value else values
-            )
+            place = self._recorder.layouts.place
+            results.value = place(values) if type(values) is Value else values
 
     # Steps.
 
-    def _record(self, step: Step, is_before_read: bool) -> None:
-        origin = self._set_origin(step.name, step.place)
+    def _record(self, step: Step) -> None:
         role = step.traits.role
-        if role is Role.LITERAL:
-            return self._literal(step, origin)
         args = self._load(step.args)
         kwargs = {key: self._load(each) for key, each in step.kwargs.items()}
-        if role is Role.READ:
-            return self._read(step, args, kwargs, origin)
-        if role is Role.WRITE:
-            return self._write(step, args, kwargs, origin, is_before_read)
-        entry, example, used = (
-            aten.look_up(step.op),
-            self._example(step.results),
-            _used(step.results),
-        )
-        try:
-            values = self._recorder.compile(entry, args, kwargs, example, used)
-        except aten.NoRule as refusal:
-            self._before_host_call(step, origin, is_before_read)
-            values = self._recorder.call_host(
-                step.op, entry, args, kwargs, example, used, origin, refusal
-            )
-        return self._bind(step.results, values) if example is not None else None
+        if role is Role.LITERAL:
+            self._literal(args[0], step.results)
+        elif role is Role.READ:
+            self._read(step, args, kwargs)
+        elif role is Role.WRITE:
+            self._write(step, args, kwargs)
+        else:
+            self._compute(step, args, kwargs)
 
-    def _literal(self, step: Step, origin: Origin) -> None:
-        (tensor,), example = step.args, self._example(step.results)
-        is_number = tensor.numel() == 1 and not tensor.is_complex()
-        if is_number:
-            op, args = _ATEN.full.default, [[], _torch.read_number(tensor)]
+    def _compute(self, step: Step, args: Any, kwargs: dict[str, Any]) -> None:
+        recorder, entry = self._recorder, aten.look_up(step.op)
+        call = entry, args, kwargs, self._example(step.results), _used(step.results)
+        try:
+            values = recorder.compile(*call)
+        except aten.NoRule as refusal:
+            self._before_host_call(step)
+            values = recorder.call_host(step.op, *call, self._origin, refusal)
+        self._bind(step.results, values)
+
+    def _literal(self, tensor: torch.Tensor, handle: Handle) -> None:
+        args: list[Any]
+        if tensor.numel() == 1 and not tensor.is_complex():
+            op, args = _ATEN.full.default, [list(tensor.shape), _torch.read_number(tensor)]
         else:
             op, args = _ATEN.clone.default, [self._recorder.constant("literal", tensor)]
-        value = self._recorder.apply(op, args, {}, example, (), origin)
+        value = self._recorder.apply(op, args, {}, self._example(handle), (), self._origin)
         self._recorder.note_literal(value, tensor)
-        self._bind(step.results, value)
+        self._bind(handle, value)
 
-    def _before_host_call(self, step: Step, origin: Origin, is_before_read: bool) -> None:
-        """A value guard that fails must leave no trace of the host calls before it."""
+    def _before_host_call(self, step: Step) -> None:
+        """A guard on a value that fails must leave no trace of the host calls before it."""
         if step.traits.is_custom:
             self._custom_op = self._custom_op or step.name
-        elif step.traits.draws and is_before_read:
+        elif step.traits.draws and self._guards_follow:
             device = handles_in([step.results, step.args, *step.kwargs.values()])[0].device
             args = [step.kwargs.get("generator"), device]
-            self._saved_generators.append(
-                self._host(effects.save_generator, args, object(), origin)
-            )
+            self._saved_generators.append(self._host(effects.save_generator, args, {}, object()))
 
-    def _host(self, function: Any, args: Any, example: Any, origin: Origin) -> Any:
-        return self._recorder.call_host(
-            function, _HOST, args, {}, example, (0, 1), origin, _NO_RULE
-        )
+    def _host(
+        self, function: Any, args: Any, kwargs: Any, example: Any, why: aten.NoRule | None = None
+    ) -> Any:
+        call = function, _HOST, args, kwargs, example, (0, 1)
+        return self._recorder.call_host(*call, self._origin, why or aten.NoRule(_NO_RULE))
 
     # Writes.
 
-    def _write(
-        self, step: Step, args: Any, kwargs: dict[str, Any], origin: Origin, is_before_read: bool
-    ) -> None:
+    def _write(self, step: Step, args: Any, kwargs: dict[str, Any]) -> None:
         targets = step.traits.targets(step.args, step.kwargs)
         for target in targets:
-            owner = target.owner
-            if type(target.value) is not Value or owner in (
-                *self._aliases,
-                *self._aliases.values(),
-            ):
-                raise Unsupported(
-                    "it writes to memory seen as a dtype that Sirocco lacks, or as two dtypes"
-                )
-            self._graph.literals.pop(owner.value.id, None)
-            if owner.given is not None and owner.given not in self._recorder.wiring.written:
-                self._recorder.wiring.written.append(owner.given)
+            self._note_write(target)
         try:
             self._compile_write(step, args, step.traits.without_outs(kwargs), targets)
         except aten.NoRule as refusal:
-            effects.require_apart(
-                targets, handles_in([step.args, *step.kwargs.values()]), self._groups, step.traits
-            )
-            self._before_host_call(step, origin, is_before_read)
-            example = [self._example(targets), self._example(step.results)]
-            function = effects.OnCopies(step.op, step.traits)
-            values = self._recorder.call_host(
-                function, _HOST, args, kwargs, example, (0, 1), origin, refusal
+            operands = handles_in([step.args, *step.kwargs.values()])
+            effects.require_apart(targets, operands, self._groups, step.traits)
+            self._before_host_call(step)
+            example = self._example([targets, step.results])
+            values = self._host(
+                effects.OnCopies(step.op, step.traits), args, kwargs, example, refusal
             )
             for index, target in enumerate(targets):
                 self._copy(target, values[0][index])
             if handles_in(step.results):
                 self._bind(step.results, values[1])
 
+    def _note_write(self, target: Handle) -> None:
+        owner, written = target.owner, self._recorder.wiring.written
+        if type(target.value) is not Value or owner in self._aliased:
+            raise Unsupported("it writes to a dtype that Sirocco lacks, or to memory seen as two")
+        self._graph.literals.pop(owner.value.id, None)
+        if owner.given is not None and owner.given not in written:
+            written.append(owner.given)
+
     def _compile_write(
         self, step: Step, args: Any, kwargs: dict[str, Any], targets: list[Handle]
     ) -> None:
+        op, compile_op = step.traits.functional, self._recorder.compile
         if not _torch.writes_operand(step.op):
             # Its schema hides the write, which its rule makes.
             example, used = self._example(step.results), _used(step.results)
-            values = self._recorder.compile(aten.look_up(step.op), args, kwargs, example, used)
-            return self._bind(step.results, values)
-        op = step.traits.functional
-        if (
-            op is None
-            or handles_in(step.results)
-            or (entry := aten.look_up(op)).kind is not aten.Kind.COMPUTED
-        ):
-            raise _NO_RULE
-        if op is _ATEN.copy.default:
-            if type(args[1]) is not Value:
-                raise aten.NoRule("Sirocco does not have its source's dtype")
-            return self._copy(targets[0], args[1].with_rank(min(args[1].rank, targets[0].rank)))
-        examples = list(map(self._computed, targets, step.dtypes))
-        if type(step.args[0]) is not list or "_foreach" not in step.name:
-            values = self._recorder.compile(entry, args, kwargs, examples, range(len(targets)))
+            self._bind(step.results, compile_op(aten.look_up(step.op), args, kwargs, example, used))
+        elif op is None or handles_in(step.results):
+            raise aten.NoRule(_NO_RULE)
+        elif op is _ATEN.copy.default and type(args[1]) is Value:
+            self._copy(targets[0], args[1].with_rank(min(args[1].rank, targets[0].rank)))
+        elif step.traits.is_for_each:
+            self._compile_each(step, args, kwargs, targets)
+        else:
+            examples = list(map(self._dense, targets, step.dtypes))
+            values = compile_op(aten.look_up(op), args, kwargs, examples, range(len(targets)))
             for index, target in enumerate(targets):
                 self._copy(target, values[index])
-            return None
-        # One tensor at a time, since a later one may read what an earlier one wrote.
-        for index, target in enumerate(targets):
-            each = [[item[index]] if type(item) is list else item for item in args]
-            try:
-                self._copy(
-                    target, self._recorder.compile(entry, each, kwargs, [examples[index]], (0,))[0]
-                )
-            except aten.NoRule as refusal:
-                if index:
-                    raise Unsupported(
-                        f"only some of its tensors can be compiled: {refusal}"
-                    ) from refusal
-                raise
-        return None
 
-    def _computed(self, target: Handle, dtype: torch.dtype) -> Example:
-        return Example(self._graph.dense_like(self._example(target, dtype).spec))
+    def _compile_each(
+        self, step: Step, args: Any, kwargs: dict[str, Any], targets: list[Handle]
+    ) -> None:
+        """One tensor at a time, since a later one may read what an earlier one wrote."""
+        entry = aten.look_up(step.traits.functional)
+        for index, target in enumerate(targets):
+            own = [[item[index]] if type(item) is list else item for item in args]
+            example = [self._dense(target, step.dtypes[index])]
+            try:
+                values = self._recorder.compile(entry, own, kwargs, example, (0,))
+            except aten.NoRule as refusal:
+                if index == 0:
+                    raise
+                raise Unsupported(f"only some of its tensors compile: {refusal}") from refusal
+            self._copy(target, values[0])
 
     def _copy(self, target: Handle, source: Value) -> None:
         try:
@@ -289,55 +296,55 @@ class Translation:
 
     # Guards on values.
 
-    def _read(self, step: Step, args: Any, kwargs: dict[str, Any], origin: Origin) -> None:
-        if self._custom_op is not None:
-            raise Unsupported(f"it reads a value after {self._custom_op}, which must not run twice")
+    def _read(self, step: Step, args: Any, kwargs: dict[str, Any]) -> None:
         value = step.results
+        if isinstance(value, Computed):
+            # A copy, since the tensor may be written before the number is used.
+            copy = self._graph("cast", args[0].restride((), ()), torch.float64)
+            self._numbers[id(value)] = copy.to(CPU)
+            return
         self.pins |= not isinstance(value, bool)
-        holds = self._compile_read(step, args, origin)
+        holds = self._compile_read(step, args)
         if holds is None:
-            function = effects.Gives(step.op, value, kwargs)
-            holds = self._host(function, args, _FLAG, origin)
-        if self._saved_generators:
-            example = dataclasses.replace(_FLAG, spec=_FLAG.spec._replace(device=holds.device))
-            holds = self._host(
-                effects.rewind_unless,
-                [holds.with_rank(0), *self._saved_generators],
-                example,
-                origin,
-            )
-        self._graph.call("expect", holds, f"a value is no longer {value!r}")
+            holds = self._host(effects.Gives(step.op, value), args, kwargs, _scalar(torch.bool))
+        self._expect(holds, f"a value is no longer {value!r}")
 
-    def _compile_read(self, step: Step, args: Any, origin: Origin) -> Value | None:
+    def _compile_read(self, step: Step, args: Any) -> Value | None:
         graph, value, x = self._graph, step.results, args[0]
         if not all(type(each) is Value for each in args):
             return None
-        if step.op is _ATEN._local_scalar_dense.default and not isinstance(value, bool):
+        if step.op is _ITEM and not isinstance(value, bool):
             return effects.is_same_number(x.restride((), ()), value)
         if step.op is _ATEN.equal.default:
-            if step.args[0].now().shape != step.args[1].now().shape or 0 in x.shape:
+            if 0 in x.shape:
                 return graph("full", (), True, torch.bool, CPU)
-            flags = self._computed(step.args[0], torch.bool)
-            x = self._recorder.apply(_ATEN.eq.Tensor, args, {}, flags, (), origin)
+            flags = self._dense(step.args[0], torch.bool)
+            x = self._recorder.apply(_ATEN.eq.Tensor, args, {}, flags, (), self._origin)
             x = graph("amin", x, list(range(x.rank))) if x.rank else x
-        elif step.op not in (_ATEN._local_scalar_dense.default, _ATEN.is_nonzero.default):
+        elif step.op not in (_ITEM, _ATEN.is_nonzero.default):
             return None
-        truth = x.restride((), ()).cast(torch.bool)
+        truth: Value = x.restride((), ()).cast(torch.bool)
         return truth if value else graph("not", truth)
 
-    def _guard_floats(self, guard: ValueGuard) -> None:
-        self._set_origin("a guard", guard.place)
+    def _guard_numbers(self, guard: ValueGuard) -> None:
         if guard.op == "same":
-            holds = effects.is_same_number(self._float(guard.operands[0]), guard.operands[1])
+            holds = effects.is_same_number(self._number(guard.operands[0]), guard.operands[1])
         else:
-            holds = self._graph(guard.op, *map(self._float, guard.operands))
+            holds = self._graph(guard.op, *map(self._number, guard.operands))
         holds = holds if guard.outcome else self._graph("not", holds)
-        self._graph.call("expect", holds, "a number has changed too much")
+        self._expect(holds, "a number has left its range")
+
+    def _expect(self, holds: Value, problem: str) -> None:
+        if self._custom_op is not None:
+            raise Unsupported(f"it reads a value after {self._custom_op}, which must not run twice")
+        if self._saved_generators:
+            args = [holds, *self._saved_generators]
+            holds = self._host(effects.rewind_unless, args, {}, _scalar(torch.bool, holds.device))
+        self._graph.call("expect", holds, problem)
 
 
-def _plain(item: Any) -> Any:
-    """A result that is a written operand needs no value of its own."""
-    return None if isinstance(item, tuple) else item
+def _is_guarded_read(step: Step) -> bool:
+    return step.traits.role is Role.READ and not isinstance(step.results, Computed)
 
 
 def _used(results: Any) -> list[int]:
