@@ -88,7 +88,7 @@ class Inliner {
     const Store& store = kernel.stores[0];
     const Buffer& buffer = plan_.buffers[store.buffer];
     if (writers_[store.buffer] != 1 || buffer.home == Buffer::kInput ||
-        buffer.home == Buffer::kHostResult) {
+        buffer.home == Buffer::kHostResult || buffer.is_staged) {
       return;
     }
     auto layout = LayoutIfWhole(plan_, kernel, store.buffer, store.address);

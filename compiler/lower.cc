@@ -6,34 +6,21 @@
 #include "compiler/fusion_support.h"
 #include "compiler/kernel_builder.h"
 #include "compiler/passes.h"
+#include "compiler/step_writer.h"
 #include "symbolic/ops.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
 namespace {
 
-using Position = std::vector<Expr>;
-
-Position Axes(const KernelBuilder& kernel, int first, int count) {
-  Position axes;
-  for (int i = 0; i < count; ++i) axes.push_back(kernel.Axis(first + i));
-  return axes;
-}
-
-Position Joined(Position front, const Position& back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
-}
-
 // A concatenation this small costs less as a choice inside its consumer than as
 // a launch per piece.
 constexpr int64_t kMaxSelectedElements = 1 << 14;
 constexpr size_t kMaxSelectedPieces = 4;
 
-class Lowering {
+class Lowering : StepWriter {
  public:
-  explicit Lowering(const Graph& graph)
-      : graph_(graph), buffer_of_root_(graph.tensors.size(), -1) {}
+  explicit Lowering(const Graph& graph) : StepWriter(graph) {}
 
   absl::StatusOr<Plan> Run() && {
     AddInputs();
@@ -61,6 +48,7 @@ class Lowering {
       if (tensor == nullptr) continue;
       const int id = Define(*tensor, Buffer::kInput).buffer;
       plan_.buffers[id].input = static_cast<int>(i);
+      plan_.buffers[id].is_fixed = input.is_fixed;
       if (input.overlap_group < 0) continue;
       plan_.buffers[id].alias =
           alias_of_group.try_emplace(input.overlap_group, id).first->second;
@@ -159,7 +147,11 @@ class Lowering {
         if (statement_->op->name == "expect") LowerValueGuard();
         break;
       case OpKind::kConvolution:
+        LowerConvolution(*this);
+        break;
       case OpKind::kPool:
+        LowerPool(*this);
+        break;
       case OpKind::kCall:
       case OpKind::kComposite:
         return absl::InternalError(
@@ -168,38 +160,11 @@ class Lowering {
     return absl::OkStatus();
   }
 
-  View Define(Tensor root, Buffer::Home home = Buffer::kArena) {
-    buffer_of_root_[root.id] = plan_.AddBuffer(graph_.type(root), home);
-    return ViewOf(root);
-  }
-  View DefineResult() { return Define(statement_->results[0]); }
-  View ViewOf(Tensor tensor) const {
-    return {buffer_of_root_[graph_.root(tensor).id],
-            graph_.type(tensor).layout};
-  }
-  View ViewOf(absl::string_view parameter) const {
-    return ViewOf(statement_->Get<Tensor>(parameter));
-  }
   View ShownToHost(Tensor tensor) {
     View view = ViewOf(tensor);
     Buffer::Home& home = plan_.buffers[view.buffer].home;
     if (home == Buffer::kArena) home = Buffer::kHostAllocated;
     return view;
-  }
-  TensorType TypeOf(const View& view) const {
-    const TensorType& type = plan_.buffers[view.buffer].type;
-    return {type.dtype, type.device, view.layout};
-  }
-
-  // The view broadcasts against the end of `position`.
-  NodeId Load(KernelBuilder& kernel, const View& view,
-              absl::Span<const Expr> position, NodeId offset = kNoNode) const {
-    const Layout wide = view.layout.BroadcastTo(view.layout.shape);
-    return kernel.Load(view.buffer, plan_.buffers[view.buffer].type.dtype,
-                       wide.Address(position.last(wide.shape.size())), offset);
-  }
-  static NodeId Widen(KernelBuilder& kernel, NodeId value) {
-    return kernel.Cast(value, ComputeType(kernel.node(value).dtype));
   }
   NodeId Operand(KernelBuilder& kernel, const Argument& operand,
                  const Position& position) const {
@@ -210,29 +175,6 @@ class Lowering {
     return size ? kernel.Index(*size) : kernel.Constant(NumberOf(operand));
   }
 
-  // Ends a kernel by storing `store.value` at `position` in `target`.
-  void Finish(KernelBuilder& kernel, const View& target,
-              const Position& position, Store store) {
-    const TensorType& type = plan_.buffers[target.buffer].type;
-    store.buffer = target.buffer;
-    store.address = target.layout.Address(position);
-    store.value = kernel.Cast(store.value, type.dtype);
-    kernel.AddStore(std::move(store));
-    plan_.steps.push_back({.origins = {statement_->origin},
-                           .device = type.device,
-                           .kernel = std::move(kernel).Finish()});
-  }
-  void Map(const View& target,
-           absl::FunctionRef<NodeId(KernelBuilder&, const Position&)> body) {
-    KernelBuilder kernel(Kernel::kLoops, target.layout.shape);
-    const Position position = Axes(kernel, 0, target.layout.rank());
-    Finish(kernel, target, position, {.value = body(kernel, position)});
-  }
-  void Copy(const View& source, const View& target) {
-    Map(target, [&](KernelBuilder& kernel, const Position& position) {
-      return Load(kernel, source, position);
-    });
-  }
   View DenseCopy(const View& source) {
     TensorType type = TypeOf(source);
     type.layout = Layout::Dense(type.shape(), type.layout.StrideOrder());
@@ -577,11 +519,7 @@ class Lowering {
     plan_.steps.push_back(std::move(step));
   }
 
-  const Graph& graph_;
-  const Statement* statement_ = nullptr;
-  std::vector<int> buffer_of_root_;  // Where each storage lives now.
   std::map<Tensor, int> held_back_;  // The inputs' own buffers, by root.
-  Plan plan_;
 };
 
 }  // namespace

@@ -149,7 +149,8 @@ bool HasUnevenEpilogue(const Kernel& kernel) {
 std::optional<Kernel> MergeKernels(
     const Plan& plan, const Target& target, const Kernel& first,
     const Kernel& second, absl::FunctionRef<bool(int buffer)> is_needed) {
-  if (first.kind == Kernel::kScatter || second.kind == Kernel::kScatter) {
+  if (first.kind == Kernel::kScatter || second.kind == Kernel::kScatter ||
+      first.convolution || second.convolution) {
     return std::nullopt;
   }
   for (const Store& store : first.stores) {

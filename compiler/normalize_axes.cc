@@ -88,11 +88,19 @@ bool SplitOneAxis(Kernel& kernel) {
   return false;
 }
 
+// The axes along which an address steps evenly.
+int EvenAxisCount(const Expr& address) {
+  int count = 0;
+  for (uint64_t axes = address.axes(); axes != 0; axes &= axes - 1) {
+    count += address.Stride(std::countr_zero(axes)) ? 1 : 0;
+  }
+  return count;
+}
+
 // Orders axes by their strides in the access that spans the most of them.
 bool SortAxes(Kernel& kernel, int first, int end) {
   const std::vector<Expr> exprs = Expressions(kernel);
-  const Expr& widest = *std::ranges::max_element(
-      exprs, {}, [](const Expr& expr) { return std::popcount(expr.axes()); });
+  const Expr& widest = *std::ranges::max_element(exprs, {}, EvenAxisCount);
   std::vector<int> order(end - first);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int axis) {

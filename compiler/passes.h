@@ -22,6 +22,18 @@ using Targets = std::map<DeviceId, const Target*>;
 // a write over all of a temporary becomes a new buffer.
 absl::StatusOr<bool> Lower(Compilation& compilation);
 
+// Lays out the temporaries between convolutions with their channels last, and
+// drops the copies that this leaves idle.
+absl::StatusOr<bool> KeepChannelsLast(Compilation& compilation);
+
+// These three do nothing without fixed inputs. The first keeps what follows
+// from those alone from being recomputed by its readers, unless it is larger.
+absl::StatusOr<bool> StageFixedResults(Compilation& compilation);
+// Copies a matmul's fixed weights into the panels that its target asks for.
+absl::StatusOr<bool> PackFixedWeights(PassRun& run);
+// Takes what follows from fixed inputs out of the arena, to be made once.
+absl::StatusOr<bool> FoldFixedResults(Compilation& compilation);
+
 // Drops stores that nothing reads, and then the steps that store nothing.
 absl::StatusOr<bool> RemoveDeadStores(Compilation& compilation);
 

@@ -18,14 +18,24 @@ bool Has(const std::vector<T>& items, int index) {
   return static_cast<size_t>(index) < items.size();
 }
 
+// Several stores may fill a staged buffer, each its own stretch, in order.
+bool EndsBefore(const Plan& plan, const Store& first, const Store& second) {
+  if (first.buffer != second.buffer || !plan.buffers[first.buffer].is_staged) {
+    return false;
+  }
+  const std::optional<Expr> last = UpperBound(first.address);
+  return last && ProvablyLess(*last, second.address);
+}
+
 // Whether some point could see another point's store.
 bool HasRace(const Plan& plan, const Kernel& kernel, const Store& store) {
   const auto may_overlap = [&](int buffer) {
     return plan.buffers[buffer].alias == plan.buffers[store.buffer].alias;
   };
-  for (const Store& other : kernel.stores) {
-    if (&other != &store && may_overlap(other.buffer)) return true;
-  }
+  const Store* end = std::to_address(kernel.stores.end());
+  const Store* next =
+      std::ranges::find_if(&store + 1, end, may_overlap, &Store::buffer);
+  if (next != end && !EndsBefore(plan, store, *next)) return true;
   return std::ranges::any_of(kernel.nodes, [&](const Node& node) {
     if (node.kind != Node::kLoad || !may_overlap(node.buffer)) return false;
     return !kernel.IsPointwise() || node.buffer != store.buffer ||

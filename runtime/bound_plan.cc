@@ -13,8 +13,12 @@ constexpr int64_t kMaxBytes = int64_t{1} << 50;
 
 class Binder {
  public:
-  Binder(const LoadedPlan& loaded, absl::Span<const int64_t> symbols)
-      : loaded_(loaded), plan_(loaded.plan), symbols_(symbols) {}
+  Binder(const LoadedPlan& loaded, absl::Span<const int64_t> symbols,
+         const std::vector<bool>& skipped)
+      : loaded_(loaded),
+        plan_(loaded.plan),
+        symbols_(symbols),
+        skipped_(skipped) {}
 
   absl::StatusOr<std::unique_ptr<BoundPlan>> Run() && {
     SIROCCO_RETURN_IF_ERROR(PlaceInArenas());
@@ -105,6 +109,7 @@ class Binder {
   }
 
   absl::Status AddLaunch(size_t index) {
+    if (!skipped_.empty() && skipped_[index]) return absl::OkStatus();
     const Step& step = plan_.steps[index];
     Launch launch{loaded_.code[index], step.buffers};
     SIROCCO_ASSIGN_OR_RETURN(launch.symbols,
@@ -191,6 +196,7 @@ class Binder {
   const LoadedPlan& loaded_;
   const Plan& plan_;
   absl::Span<const int64_t> symbols_;
+  const std::vector<bool>& skipped_;
   std::unique_ptr<BoundPlan> bound_ = std::make_unique<BoundPlan>();
   std::vector<bool> in_arena_;
   std::vector<int> stage_of_step_;
@@ -205,8 +211,9 @@ int LoadedPlan::Find(DeviceId id) const {
 }
 
 absl::StatusOr<std::unique_ptr<BoundPlan>> BoundPlan::Make(
-    const LoadedPlan& loaded, absl::Span<const int64_t> symbols) {
-  return Binder(loaded, symbols).Run();
+    const LoadedPlan& loaded, absl::Span<const int64_t> symbols,
+    const std::vector<bool>& skipped) {
+  return Binder(loaded, symbols, skipped).Run();
 }
 
 }  // namespace sirocco

@@ -56,8 +56,10 @@ struct Stage {
 };
 
 struct BoundPlan {
+  // `skipped` marks the kernel steps to leave out, unless it is empty.
   static absl::StatusOr<std::unique_ptr<BoundPlan>> Make(
-      const LoadedPlan& loaded, absl::Span<const int64_t> symbols);
+      const LoadedPlan& loaded, absl::Span<const int64_t> symbols,
+      const std::vector<bool>& skipped = {});
 
   struct Place {
     int buffer;

@@ -7,6 +7,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/folded_results.h"
 #include "runtime/overlap.h"
 #include "symbolic/ops.h"
 #include "symbolic/status.h"
@@ -142,6 +143,7 @@ class CompiledProgram final : public Program {
       : graph_(std::move(graph)),
         signature_(std::move(signature)),
         loaded_(std::move(loaded)),
+        folded_(loaded_),
         stats_(std::move(stats)),
         inputs_(graph_.inputs.size()) {
     const Plan& plan = loaded_.plan;
@@ -206,7 +208,16 @@ class CompiledProgram final : public Program {
       const int buffer = inputs_[i].buffer;
       if (buffer >= 0) call.SetInput(buffer, arguments[i].tensor);
     }
-    return call.Run(found ? *found : *only_bound_);
+    const BoundPlan& bound = found ? *found : *only_bound_;
+    if (folded_.empty()) return call.Run(bound);
+    return folded_.Run(arguments, host,
+                       [&](const auto& buffers, bool is_first) {
+                         for (const auto& [buffer, data] : buffers)
+                           call.SetInput(buffer, {data});
+                         if (!is_first) return call.Run(bound);
+                         const auto whole = BoundPlan::Make(loaded_, symbols);
+                         return whole.ok() ? call.Run(**whole) : whole.status();
+                       });
   }
 
  private:
@@ -223,7 +234,7 @@ class CompiledProgram final : public Program {
   absl::StatusOr<std::unique_ptr<BoundPlan>> Bind(
       absl::Span<const int64_t> symbols) const {
     SIROCCO_RETURN_IF_ERROR(CheckRequirements(graph_.requirements, symbols));
-    return BoundPlan::Make(loaded_, symbols);
+    return BoundPlan::Make(loaded_, symbols, folded_.folded_steps());
   }
 
   absl::StatusOr<std::shared_ptr<const BoundPlan>> FindOrBind(
@@ -265,6 +276,7 @@ class CompiledProgram final : public Program {
   Graph graph_;
   Signature signature_;
   LoadedPlan loaded_;
+  FoldedResults folded_;
   std::shared_ptr<Stats> stats_;
   std::vector<InputBuffer> inputs_;  // By position.
   bool writes_inputs_ = false;

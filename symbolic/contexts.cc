@@ -47,7 +47,8 @@ absl::Status Autocast(const Argument& value, const Graph& graph,
   const OpKind kind = statement.op->kind;
   effects.float_dtype = widest;
   if (widest == DType::kF64) return absl::OkStatus();
-  if (kind == OpKind::kMatmul || kind == OpKind::kAttention) {
+  if (kind == OpKind::kMatmul || kind == OpKind::kAttention ||
+      kind == OpKind::kConvolution) {
     effects.float_dtype = *narrow;
   } else if (std::ranges::count(kSinglePrecisionOps, statement.op->name) != 0) {
     effects.float_dtype = DType::kF32;

@@ -10,8 +10,9 @@ absl::Span<const OpDef> OpTable() {
   // Never freed, so that it outlives calls made while the process exits.
   static const auto* const kTable = [] {
     auto* table = new std::vector<OpDef>();
-    for (const auto family : {ElementwiseOps, ViewOps, MovementOps,
-                              ReductionOps, ContractionOps, GuardOps}) {
+    for (const auto family :
+         {ElementwiseOps, ViewOps, MovementOps, ReductionOps, ContractionOps,
+          ConvolutionOps, PoolOps, GuardOps}) {
       for (OpDef& op : family()) table->push_back(std::move(op));
     }
     std::sort(table->begin(), table->end(),

@@ -17,6 +17,10 @@ bool CpuTarget::Accepts(const Kernel& fused) const {
   }
 }
 
+int CpuTarget::PanelWidth(const Kernel& matmul) const {
+  return CpuPanelWidth(matmul, machine_);
+}
+
 absl::StatusOr<CpuSchedule> ScheduleCpu(const Kernel& kernel,
                                         const CpuMachine& machine,
                                         const std::string& name,

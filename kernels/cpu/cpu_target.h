@@ -13,6 +13,7 @@ class CpuTarget final : public Target {
 
   const CpuMachine& machine() const { return machine_; }
   bool Accepts(const Kernel& fused) const override;
+  int PanelWidth(const Kernel& matmul) const override;
 
  private:
   CpuMachine machine_;

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "kernels/cpu/matmul_blocks.h"
+#include "kernels/cpu/matmul_operands.h"
 #include "kernels/cpu/matmul_tasks.h"
 
 namespace sirocco {
@@ -32,7 +33,26 @@ bool WorthFusing(const Kernel& kernel, NodeId operand, int64_t own,
   return cost <= kCheapOperand && (own <= kThinMatmulRows || own > other);
 }
 
+// Streams would read a packed or windowed operand lane by lane.
+bool NeedsTiles(const Kernel& kernel, const CpuMachine& machine) {
+  const DType dtype = kernel.nodes[kernel.Find(Node::kDot)].dtype;
+  const int width = TileSet::PanelWidth(machine, dtype);
+  const bool is_narrow = ProvablyAtMost(kernel.extents[kernel.n_axis()], width);
+  return (!is_narrow && PackedOperand::Find(kernel, width)) ||
+         (WindowedOperand::Find(kernel) &&
+          !ProvablyAtMost(kernel.extents[kernel.m_axis()], kThinMatmulRows));
+}
+
 }  // namespace
+
+int CpuPanelWidth(const Kernel& kernel, const CpuMachine& machine) {
+  const Node& dot = kernel.nodes[kernel.Find(Node::kDot)];
+  if (kernel.extents[FewAxis(kernel)].Hint() <= kThinMatmulRows ||
+      kernel.nodes[dot.operands[1]].dtype != dot.dtype) {
+    return 0;
+  }
+  return TileSet::PanelWidth(machine, dot.dtype);
+}
 
 bool CpuMatmulAccepts(const Kernel& kernel, const CpuMachine& /*machine*/) {
   const NodeId dot = kernel.Find(Node::kDot);
@@ -49,6 +69,9 @@ absl::StatusOr<CpuSchedule> ScheduleCpuMatmul(const Kernel& kernel,
                                               Module& module) {
   if (kernel.Find(Node::kDot) == kNoNode || kernel.stores.empty()) {
     return absl::InternalError("a matmul kernel needs a product and a store");
+  }
+  if (NeedsTiles(kernel, machine)) {
+    return ScheduleTiledMatmul(kernel, machine, name + "_tiled", module);
   }
   const int few_axis = FewAxis(kernel);
   return ScheduleBySize(

@@ -11,6 +11,9 @@ namespace sirocco {
 // Target::Accepts for a kMatmul kernel.
 bool CpuMatmulAccepts(const Kernel& kernel, const CpuMachine& machine);
 
+// Target::PanelWidth.
+int CpuPanelWidth(const Kernel& kernel, const CpuMachine& machine);
+
 // Register tiles over cache blocks. Right for any sizes.
 CpuSchedule ScheduleTiledMatmul(const Kernel& kernel, const CpuMachine& machine,
                                 const std::string& name, Module& module);

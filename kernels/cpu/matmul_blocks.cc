@@ -189,6 +189,24 @@ Value BlockEmitter::Read(NodeId node, const AxisRange& rows, Value row,
   return mask ? code().Select(mask, value, Vector(0)) : value;
 }
 
+Value BlockEmitter::Emit(const Expr& expr) const {
+  return BodyEmitter(frame_, batch_).Emit(expr);
+}
+
+void BlockEmitter::Tabulate(const Expr& expr, const AxisRange& range,
+                            Value table) const {
+  // Only with constants do vectors divide faster than scalars.
+  const int lanes = kernel().symbols.empty() ? lanes_ : 1;
+  code().For(code().Int(0), range.count, lanes, [&](Value offset) {
+    Point point = batch_;
+    point.axes[range.axis] = range.begin + offset;
+    point.vector_axis = range.axis;
+    point.lanes = lanes;
+    const Value values = BodyEmitter(frame_, std::move(point)).EmitLanes(expr);
+    code().Write(code().Offset(table, offset), code().Splat(values, lanes));
+  });
+}
+
 std::optional<Matrix> BlockEmitter::Locate(NodeId node, const AxisRange& rows,
                                            const AxisRange& columns) const {
   const Node* load = MainLoad(kernel(), node, rows.axis, columns.axis);

@@ -63,6 +63,11 @@ class BlockEmitter {
   // A vector of `node` along `columns`. Lanes outside the mask are 0.
   Value Read(NodeId node, const AxisRange& rows, Value row,
              const AxisRange& columns, Value column, Value mask) const;
+  // An expression of the batch axes.
+  Value Emit(const Expr& expr) const;
+  // Writes to `table` the values that `expr`, of those and one more axis, takes
+  // over `range`, rounded up to whole vectors.
+  void Tabulate(const Expr& expr, const AxisRange& range, Value table) const;
   // Where the main load of `node` lies, if it forms a Matrix.
   std::optional<Matrix> Locate(NodeId node, const AxisRange& rows,
                                const AxisRange& columns) const;

@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/matmul.h"
+#include "kernels/cpu/matmul_operands.h"
 #include "kernels/cpu/matmul_tasks.h"
 #include "kernels/cpu/register_tile.h"
 
@@ -23,11 +24,14 @@ enum Parameter : uint8_t {
   kPackedB,
   kSums,
   kSpare,
+  kRowOffsets,
+  kDepthOffsets,
 };
 
 constexpr int64_t kDepthGranule = 16;
 // A longer chain of additions would round more than a BLAS does.
 constexpr int64_t kDepthLimit = 384;
+constexpr int64_t kShallowDepth = 256;
 constexpr int kMostPrefetches = 4;
 
 // Whether to broadcast `b` from where it lies, with vectors along m. That saves
@@ -46,6 +50,11 @@ bool PrefersVectorsAlongM(const Kernel& kernel, const CpuMachine& machine) {
   return RoundUpTo(*m, lanes) * 1.02 < RoundUpTo(*m, 2) + lanes / 2.0;
 }
 
+bool IsShallow(const Kernel& kernel) {
+  const int64_t depth = kernel.InnerCount().constant().value_or(0);
+  return 0 < depth && depth <= kShallowDepth;
+}
+
 // What is settled when compiling.
 struct TiledMatmul {
   TiledMatmul(const Kernel& kernel, const CpuMachine& machine)
@@ -54,7 +63,12 @@ struct TiledMatmul {
         a(kernel.nodes[dot].operands[0]),
         b(kernel.nodes[dot].operands[1]),
         dtype(kernel.nodes[dot].dtype),
-        vectors_along_m(PrefersVectorsAlongM(kernel, machine)),
+        windows(WindowedOperand::Find(kernel)),
+        packed(
+            PackedOperand::Find(kernel, TileSet::PanelWidth(machine, dtype))),
+        vectors_along_m(!windows && !packed &&
+                        PrefersVectorsAlongM(kernel, machine)),
+        is_shallow(IsShallow(kernel)),
         a_in_place(!vectors_along_m &&
                    IsMatrixInMemory(kernel, a, dtype, kernel.m_axis(),
                                     kernel.k_axis())),
@@ -83,7 +97,10 @@ struct TiledMatmul {
   NodeId a;
   NodeId b;
   DType dtype;
+  std::optional<WindowedOperand> windows;
+  std::optional<PackedOperand> packed;
   bool vectors_along_m;
+  bool is_shallow;  // One block covers k, so the sums are written just once.
   bool a_in_place;
   bool b_runs_along_n;
   TileSet tiles;
@@ -104,7 +121,12 @@ class TiledEmitter {
         sums_{task.Scratch(kSums), task.Parameter(kSumsStride)} {}
 
   void Emit() const {
-    blocks_.Clear(sums_.data, task_.Parameter(kSumsSize));
+    if (!matmul_.is_shallow) {
+      blocks_.Clear(sums_.data, task_.Parameter(kSumsSize));
+    }
+    if (const auto& windows = matmul_.windows) {
+      blocks_.Tabulate(windows->row_offset, task_.m, Table(kRowOffsets));
+    }
     code_.For(code_.Int(0), k_.count, depth_block_, [&](Value start) {
       const AxisRange depth = k_.Part(start, depth_block_, kDepthGranule);
       if (matmul_.vectors_along_m) {
@@ -119,23 +141,37 @@ class TiledEmitter {
   }
 
  private:
-  // Each slice of `b` is packed into a panel, and the rows are those of `a`.
+  Value Table(Parameter which) const {
+    return CodeBuilder::PointerAs(task_.Scratch(which), DType::kI64);
+  }
+
+  // Each slice of `b` is a panel, and the rows are those of `a`.
   void MultiplyAlongN(const AxisRange& depth) const {
-    Matrix rows{task_.Scratch(kPackedA), depth_block_};
-    if (matmul_.a_in_place) {
-      rows = *blocks_.Locate(matmul_.a, task_.m, depth);
-    } else {
-      blocks_.Pack(matmul_.a, task_.m, depth, rows);
-    }
-    const Value panel = task_.Scratch(kPackedB);
+    const Matrix rows = RowsOfA(depth);
     tiles_.ForEachPanel(task_.n.count, [&](Value start, Value width) {
-      blocks_.Pack(matmul_.b, depth, task_.n.Part(start, tiles_.panel_width()),
-                   {panel, width});
+      const AxisRange columns = task_.n.Part(start, tiles_.panel_width());
+      Value panel = task_.Scratch(kPackedB);
+      if (const auto& packed = matmul_.packed) {
+        panel = packed->At(blocks_, columns.begin, depth.begin);
+      } else {
+        blocks_.Pack(matmul_.b, depth, columns, {panel, width});
+      }
       const std::optional<Prefetcher> next =
           PrefetchAfter(start, tiles_.panel_width(), depth);
       Multiply(rows, task_.m.count, {panel, width}, depth,
                sums_.From(code_.Int(0), start), next);
     });
+  }
+
+  Matrix RowsOfA(const AxisRange& depth) const {
+    if (const auto& windows = matmul_.windows) {
+      blocks_.Tabulate(windows->depth_offset, depth, Table(kDepthOffsets));
+      return {blocks_.frame().buffers[windows->buffer], {}};
+    }
+    if (matmul_.a_in_place) return *blocks_.Locate(matmul_.a, task_.m, depth);
+    const Matrix rows{task_.Scratch(kPackedA), depth_block_};
+    blocks_.Pack(matmul_.a, task_.m, depth, rows);
+    return rows;
   }
 
   // The block of `a` is packed into panels, and the rows are those of `b`.
@@ -164,18 +200,22 @@ class TiledEmitter {
   void Multiply(const Matrix& rows, Value row_count, const Matrix& panel,
                 const AxisRange& depth, const Matrix& sums,
                 const std::optional<Prefetcher>& next) const {
-    tiles_.Multiply({.rows = rows.data,
-                     .row_stride = rows.stride,
-                     .depth_stride = code_.Int(1),
-                     .row_count = row_count,
-                     .panel = panel.data,
-                     .width = panel.stride,
-                     .depth = depth.count,
-                     .depth_multiple = depth.multiple,
-                     .sums = sums,
-                     .accumulate = true,
-                     .prefetcher = next ? &*next : nullptr,
-                     .prefetches = PrefetchesPerTurn()});
+    tiles_.Multiply(
+        {.rows = rows.data,
+         .row_stride = rows.stride,
+         .depth_stride = code_.Int(1),
+         .row_offsets = matmul_.windows ? Table(kRowOffsets) : Value(),
+         .depth_offsets = matmul_.windows ? Table(kDepthOffsets) : Value(),
+         .row_count = row_count,
+         .panel = panel.data,
+         .panel_stride = matmul_.packed ? tiles_.panel_width() : 0,
+         .width = panel.stride,
+         .depth = depth.count,
+         .depth_multiple = depth.multiple,
+         .sums = sums,
+         .accumulate = !matmul_.is_shallow,
+         .prefetcher = next ? &*next : nullptr,
+         .prefetches = PrefetchesPerTurn()});
   }
 
   // The fewer the rows, the faster `b` is used up.
@@ -205,12 +245,16 @@ class TiledEmitter {
                           .Part(task_.n.begin + next_n, code_.Int(length), 1);
     lines.count = code_.Max(lines.count, 0);
     AxisRange along = k_.Part(next_k, depth_block_, 1);
-    if (matmul_.b_runs_along_n) std::swap(lines, along);
-    const std::optional<Matrix> slice = blocks_.Locate(matmul_.b, lines, along);
-    if (!slice) return std::nullopt;
     const Value steps = code_.DivUnsigned(task_.m.count * depth.count * length,
                                           matmul_.ProductsPerTurn()) *
                         PrefetchesPerTurn();
+    if (const auto& packed = matmul_.packed) {
+      return Prefetcher({packed->At(blocks_, lines.begin, along.begin), zero},
+                        code_.Int(1), along.count * length, steps);
+    }
+    if (matmul_.b_runs_along_n) std::swap(lines, along);
+    const std::optional<Matrix> slice = blocks_.Locate(matmul_.b, lines, along);
+    if (!slice) return std::nullopt;
     return Prefetcher(*slice, lines.count, along.count, steps);
   }
 
@@ -225,6 +269,7 @@ class TiledEmitter {
 };
 
 int64_t DepthBlock(const TiledMatmul& matmul, const ProductSizes& sizes) {
+  if (matmul.is_shallow) return RoundUpTo(sizes.k, kDepthGranule);
   // A panel takes at most an eighth of L2.
   int64_t limit = matmul.machine.l2_bytes / 8 / ByteSize(matmul.dtype) /
                   matmul.tiles.panel_width();
@@ -244,14 +289,15 @@ CpuLaunchPlan Plan(const TiledMatmul& matmul, const ProductSizes& sizes,
   const int64_t panel_width = matmul.tiles.panel_width();
   const int64_t depth = DepthBlock(matmul, sizes);
   // Half of L2 holds the block of `a`, and a quarter the sums.
+  const bool packs_a = !matmul.a_in_place && !matmul.windows;
   const BlockRule m_rule{
       .granule = matmul.m_granule,
       .limit = l2_elements / 2 / std::max<int64_t>(depth, 128),
-      .overhead = lanes};
+      .overhead = matmul.packed ? lanes / 2 : lanes};
   const BlockRule n_rule{
       .granule = matmul.n_granule,
       .limit = l2_elements / 4 / std::min(sizes.m, m_rule.limit),
-      .overhead = matmul.a_in_place ? lanes / 2 : lanes};
+      .overhead = packs_a ? lanes : lanes / 2};
   const double cycles = 0.5 * sizes.batches * (sizes.m + lanes) *
                         StepsToCover(sizes.n, lanes) * (sizes.k + lanes);
   BlockPlanner planner(sizes, m_rule, n_rule, cycles, threads);
@@ -264,8 +310,11 @@ CpuLaunchPlan Plan(const TiledMatmul& matmul, const ProductSizes& sizes,
   planner.SetParameter(kDepthBlock, depth);
   planner.SetParameter(kSumsStride, columns);
   planner.SetParameter(kSumsSize, sums);
-  planner.ReserveScratch(kPackedA, matmul.a_in_place ? 0 : packed_rows * depth,
-                         dtype);
+  planner.ReserveScratch(kPackedA, packs_a ? packed_rows * depth : 0, dtype);
+  const int64_t per_offset =
+      matmul.windows ? sizeof(int64_t) / ByteSize(dtype) : 0;
+  planner.ReserveScratch(kRowOffsets, packed_rows * per_offset, dtype);
+  planner.ReserveScratch(kDepthOffsets, depth * per_offset, dtype);
   planner.ReserveScratch(kPackedB, panel_width * depth, dtype);
   planner.ReserveScratch(kSums, sums, dtype);
   planner.ReserveScratch(kSpare, sums, dtype);

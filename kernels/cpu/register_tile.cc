@@ -69,8 +69,10 @@ class Tile {
     for (int r = 0; r < rows; ++r) {
       // Rows past the end repeat the last one.
       const Value row = code_.Min(first_row + r, product.row_count - 1);
-      row_starts_.push_back(
-          code_.Offset(product.rows, row * product.row_stride));
+      row_starts_.push_back(code_.Offset(
+          product.rows, product.row_offsets
+                            ? code_.Load(code_.Offset(product.row_offsets, row))
+                            : row * product.row_stride));
     }
     for (Variable& sum : sums_) {
       sum = Variable(code_.Float(0, product.panel.dtype, lanes));
@@ -79,6 +81,7 @@ class Tile {
 
   // The processor cannot foresee the jump to the next tile's rows.
   void PrefetchNextRows() const {
+    if (product_.row_offsets) return;
     for (const Value start : row_starts_) {
       EmitPrefetch(code_.Offset(start, product_.row_stride * rows_), 1);
     }
@@ -86,18 +89,21 @@ class Tile {
 
   // Adds the products at depth `k` + `step`.
   void Accumulate(Value k, int step) const {
-    const int width = vectors_ * lanes_;
+    const int width = std::max(product_.panel_stride, vectors_ * lanes_);
     const Value panel = code_.Offset(product_.panel, k * width);
     std::vector<Value> columns(vectors_);
     for (int v = 0; v < vectors_; ++v) {
       columns[v] =
           code_.Load(code_.Offset(panel, step * width + v * lanes_), lanes_);
     }
+    const Value table = product_.depth_offsets;
+    const Value turn =
+        table ? code_.Load(code_.Offset(code_.Offset(table, k), step))
+              : product_.depth_stride * k;
     for (int r = 0; r < rows_; ++r) {
-      const Value turn =
-          code_.Offset(row_starts_[r], product_.depth_stride * k);
-      const Value factor = code_.Splat(
-          code_.Load(code_.Offset(turn, product_.depth_stride * step)), lanes_);
+      Value element = code_.Offset(row_starts_[r], turn);
+      if (!table) element = code_.Offset(element, product_.depth_stride * step);
+      const Value factor = code_.Splat(code_.Load(element), lanes_);
       for (int v = 0; v < vectors_; ++v) {
         const Variable& sum = sums_[r * vectors_ + v];
         sum.Set(code_.MulAdd(factor, columns[v], sum.Get()));
@@ -163,11 +169,15 @@ void Prefetcher::Step() const {
   row_.Set(row + row_step_);
 }
 
+int TileSet::PanelWidth(const CpuMachine& machine, DType dtype) {
+  // Each vector of width takes a register per row and one for the panel.
+  return (machine.vector_registers - 1) / (kRows + 1) * machine.Lanes(dtype);
+}
+
 TileSet::TileSet(const CpuMachine& machine, DType dtype, const Expr& rows,
                  const Expr& columns, bool one_block)
     : lanes_(machine.Lanes(dtype)),
-      // Each vector of width takes a register per row and one for the panel.
-      vectors_((machine.vector_registers - 1) / (kRows + 1)),
+      vectors_(PanelWidth(machine, dtype) / lanes_),
       unroll_(vectors_ > 2 ? 2 : 4),
       widths_(PanelWidths(columns, lanes_, vectors_, one_block)),
       short_tiles_(NeedsShortTiles(rows)) {}

@@ -63,9 +63,13 @@ struct PanelProduct {
   Value rows;
   Value row_stride;
   Value depth_stride;
+  // Tables of i64 that may stand in for the two products.
+  Value row_offsets;
+  Value depth_offsets;
   Value row_count;
-  Value panel;  // Dense, with rows of `width`.
-  Value width;  // As TileSet::ForEachPanel gives it.
+  Value panel;
+  int panel_stride = 0;  // Or 0, for dense rows of `width`.
+  Value width;           // As TileSet::ForEachPanel gives it.
   Value depth;
   int64_t depth_multiple = 1;  // A known factor of `depth`.
   // Needs TileSet::kRows spare rows, which receive arbitrary values.
@@ -90,6 +94,7 @@ class TileSet {
   TileSet(const CpuMachine& machine, DType dtype, const Expr& rows,
           const Expr& columns, bool one_block = false);
 
+  static int PanelWidth(const CpuMachine& machine, DType dtype);
   int panel_width() const { return vectors_ * lanes_; }
   // The steps along k in one turn of an unrolled loop.
   int unroll() const { return unroll_; }

@@ -82,7 +82,24 @@ struct CudaAttention {
   bool causal = false;
 };
 
-using CudaCommand = std::variant<CudaGrid, CudaGemm, CudaAttention>;
+// As in Convolution, by whose Array the memory and shapes go. No size is 0.
+struct CudaConvolution {
+  using Shape = std::array<int64_t, 4>;
+  // Dense, with axis 1 innermost.
+  static Shape StridesOf(const Shape& shape) {
+    return {shape[1] * shape[2] * shape[3], 1, shape[1] * shape[3], shape[1]};
+  }
+
+  DType dtype = DType::kF32;
+  Convolution::Array result = Convolution::kResponse;
+  std::array<CudaOperand, 3> memory;
+  std::array<Shape, 3> shapes;
+  std::array<int64_t, 2> stride, padding, dilation;
+  bool tf32 = false;
+};
+
+using CudaCommand =
+    std::variant<CudaGrid, CudaGemm, CudaAttention, CudaConvolution>;
 
 // Commands run in order. Scratch is aligned to 256 bytes, is kept across them,
 // and starts with arbitrary contents.

@@ -30,6 +30,11 @@ absl::StatusOr<CudaSchedule> ScheduleCudaMatmul(const Kernel& kernel,
                                                 const CudaMachine& machine,
                                                 const std::string& name) {
   namespace own = cuda_contraction;
+  if (kernel.convolution) {
+    return own::ScheduleMethods(
+        kernel, machine, name,
+        {own::ConvolutionMethods, own::TiledMatmulMethods});
+  }
   return own::ScheduleMethods(
       kernel, machine, name,
       {own::MatvecMethods, own::GemmMethods, own::TiledMatmulMethods});

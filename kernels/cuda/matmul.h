@@ -5,6 +5,8 @@
 
 namespace sirocco::cuda_contraction {
 
+// cuDNN, for a kernel that says that it is a convolution.
+MethodFamily ConvolutionMethods;
 // A few rows, or a few columns, against an operand that is streamed once.
 MethodFamily MatvecMethods;
 // cuBLASLt, unless the product is small.

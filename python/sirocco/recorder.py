@@ -64,6 +64,14 @@ class Recorder:
     def constant(self, name: str, item: object) -> Any:
         return self.add_input(name, item, self._wiring.add_extra(item))
 
+    def fix(self, value: Any) -> None:
+        """Marks one of `inputs` as a weight: what follows from weights alone is done only once.
+
+        While the program lives, a tensor given there at one address must hold the same values.
+        """
+        if isinstance(value, Value):
+            self._graph.builder.fix_input(value.id)
+
     def note_literal(self, value: Any, literal: torch.Tensor) -> None:
         """`value` is a copy of a tensor that torch made of a number, as in `x[mask] = 0`."""
         if isinstance(value, Value) and value.rank == 0 and value.device == CPU:

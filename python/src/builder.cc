@@ -115,6 +115,10 @@ nb::tuple AddInput(const Builder& builder, const char* name, nb::handle spec,
   return Describe(builder, tensor);
 }
 
+void FixInput(const Builder& builder, sirocco_tensor input) {
+  builder.runtime().Check(sirocco_builder_fix_input(builder.handle(), input));
+}
+
 void AddIntegerInput(const Builder& builder, const char* name,
                      nb::handle value) {
   builder.runtime().Check(
@@ -229,6 +233,7 @@ void BindBuilder(nb::module_& module) {
       .def("max", Apply<SIROCCO_SIZE_MAX>)
       .def("hint", Hint)
       .def("add_input", AddInput, nb::arg(), nb::arg(), nb::arg() = -1)
+      .def("fix_input", FixInput)
       .def("add_integer_input", AddIntegerInput)
       .def("set_origin", SetOrigin)
       .def("call", Call)

@@ -49,6 +49,13 @@ PerOperand<std::optional<CudaOperand>> OperandsOf(
   return operands;
 }
 
+PerOperand<std::optional<CudaOperand>> OperandsOf(
+    const CudaConvolution& convolution) {
+  PerOperand<std::optional<CudaOperand>> operands;
+  std::ranges::copy(convolution.memory, operands.begin());
+  return operands;
+}
+
 // The address of each of a kernel's arguments, as the driver takes them.
 absl::InlinedVector<void*, 64> Arguments(const Command& command,
                                          const CudaBindings& bindings) {
@@ -130,13 +137,15 @@ class CudaCommandList::Resolver {
     scratch_bytes_ = plan_.scratch_bytes;
     commands_.assign(plan_.commands.size(), {});
     for (size_t i = 0; i < commands_.size(); ++i) {
-      const auto* gemm = std::get_if<CudaGemm>(&plan_.commands[i]);
-      const auto* attention = std::get_if<CudaAttention>(&plan_.commands[i]);
-      if (gemm != nullptr && !ResolveCall(*gemm, commands_[i])) return false;
-      if (attention != nullptr && !ResolveCall(*attention, commands_[i])) {
-        return false;
-      }
+      const auto resolve = [&](const auto& call) {
+        return ResolveCall(call, commands_[i]);
+      };
+      if (!std::visit(resolve, plan_.commands[i])) return false;
     }
+    return true;
+  }
+
+  static bool ResolveCall(const CudaGrid& /*grid*/, Command& /*command*/) {
     return true;
   }
 
@@ -172,8 +181,9 @@ class CudaCommandList::Resolver {
   static DType DTypeOf(const CudaGemm& gemm, size_t operand) {
     return GemmOperandDType(gemm, static_cast<GemmOperand>(operand));
   }
-  static DType DTypeOf(const CudaAttention& attention, size_t /*operand*/) {
-    return attention.dtype;
+  template <typename CudnnCall>
+  static DType DTypeOf(const CudnnCall& call, size_t /*operand*/) {
+    return call.dtype;
   }
 
   absl::StatusOr<Command> ResolveGrid(const CudaGrid& grid) const {

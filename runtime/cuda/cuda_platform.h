@@ -42,6 +42,17 @@ class CudaPlatform {
   // context is current.
   virtual absl::StatusOr<std::shared_ptr<AttentionPlan>> PlanAttention(
       const CudaAttention& attention, int device_index) = 0;
+
+  // The same for a convolution, whose arrays go by Convolution::Array.
+  class ConvolutionPlan {
+   public:
+    virtual ~ConvolutionPlan() = default;
+    virtual int64_t workspace_bytes() const = 0;
+    virtual absl::Status Run(const std::array<void*, 3>& arrays,
+                             void* workspace, void* stream) = 0;
+  };
+  virtual absl::StatusOr<std::shared_ptr<ConvolutionPlan>> PlanConvolution(
+      const CudaConvolution& convolution, int device_index) = 0;
 };
 
 struct CudaPaths {

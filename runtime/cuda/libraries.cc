@@ -8,14 +8,33 @@
 namespace sirocco {
 namespace {
 
-class AttentionPlan final : public CudaLibraryPlan {
+absl::Status RunOn(CudaPlatform::AttentionPlan& plan,
+                   const PerOperand<void*>& operands, void* workspace,
+                   CUstream stream) {
+  return plan.Run({.query = operands[kAttentionQuery],
+                   .key = operands[kAttentionKey],
+                   .value = operands[kAttentionValue],
+                   .bias = operands[kAttentionBias],
+                   .result = operands[kAttentionResult],
+                   .workspace = workspace},
+                  stream);
+}
+
+absl::Status RunOn(CudaPlatform::ConvolutionPlan& plan,
+                   const PerOperand<void*>& operands, void* workspace,
+                   CUstream stream) {
+  return plan.Run({operands[0], operands[1], operands[2]}, workspace, stream);
+}
+
+template <typename PlatformPlan>
+class CudnnPlan final : public CudaLibraryPlan {
  public:
-  AttentionPlan(std::shared_ptr<CudaContext> context,
-                std::shared_ptr<CudaPlatform::AttentionPlan> plan)
+  CudnnPlan(std::shared_ptr<CudaContext> context,
+            std::shared_ptr<PlatformPlan> plan)
       : context_(std::move(context)), plan_(std::move(plan)) {}
 
   // The plan owns the code of kernels that may still be queued.
-  ~AttentionPlan() override {
+  ~CudnnPlan() override {
     context_->Retire([plan = std::move(plan_)]() mutable { plan.reset(); });
   }
 
@@ -23,19 +42,19 @@ class AttentionPlan final : public CudaLibraryPlan {
 
   absl::Status Run(const PerOperand<void*>& operands, void* workspace,
                    CUstream stream) override {
-    return plan_->Run({.query = operands[kAttentionQuery],
-                       .key = operands[kAttentionKey],
-                       .value = operands[kAttentionValue],
-                       .bias = operands[kAttentionBias],
-                       .result = operands[kAttentionResult],
-                       .workspace = workspace},
-                      stream);
+    return RunOn(*plan_, operands, workspace, stream);
   }
 
  private:
   std::shared_ptr<CudaContext> context_;
-  std::shared_ptr<CudaPlatform::AttentionPlan> plan_;
+  std::shared_ptr<PlatformPlan> plan_;
 };
+
+absl::Status RequireCudnnAlignment(const PerOperand<int>& alignments) {
+  return std::ranges::min(alignments) < kFullAlignment
+             ? absl::UnimplementedError("cuDNN needs 16-byte alignment")
+             : absl::OkStatus();
+}
 
 template <typename... Numbers>
 void Append(std::vector<int64_t>& key, Numbers... numbers) {
@@ -71,6 +90,20 @@ std::vector<int64_t> KeyOf(const CudaAttention& attention,
   return key;
 }
 
+std::vector<int64_t> KeyOf(const CudaConvolution& convolution,
+                           const PerOperand<int>& alignments) {
+  std::vector<int64_t> key(alignments.begin(), alignments.end());
+  Append(key, convolution.dtype, convolution.result, convolution.tf32);
+  for (const CudaConvolution::Shape& shape : convolution.shapes) {
+    key.insert(key.end(), shape.begin(), shape.end());
+  }
+  for (size_t i = 0; i < convolution.stride.size(); ++i) {
+    Append(key, convolution.stride[i], convolution.padding[i],
+           convolution.dilation[i]);
+  }
+  return key;
+}
+
 }  // namespace
 
 std::shared_ptr<CudaLibraryPlan> CudaLibraries::Plan(
@@ -86,12 +119,23 @@ std::shared_ptr<CudaLibraryPlan> CudaLibraries::Plan(
 std::shared_ptr<CudaLibraryPlan> CudaLibraries::Plan(
     const CudaAttention& attention, const PerOperand<int>& alignments) {
   return FindOrMake(attentions_, KeyOf(attention, alignments), [&]() -> PlanOr {
-    if (std::ranges::min(alignments) < kFullAlignment) {
-      return absl::UnimplementedError("cuDNN needs 16-byte alignment");
-    }
+    SIROCCO_RETURN_IF_ERROR(RequireCudnnAlignment(alignments));
     SIROCCO_ASSIGN_OR_RETURN(auto plan, context_->platform()->PlanAttention(
                                             attention, context_->index()));
-    return std::make_shared<AttentionPlan>(context_, std::move(plan));
+    return std::make_shared<CudnnPlan<CudaPlatform::AttentionPlan>>(
+        context_, std::move(plan));
+  });
+}
+
+std::shared_ptr<CudaLibraryPlan> CudaLibraries::Plan(
+    const CudaConvolution& convolution, const PerOperand<int>& alignments) {
+  const std::vector<int64_t> key = KeyOf(convolution, alignments);
+  return FindOrMake(convolutions_, key, [&]() -> PlanOr {
+    SIROCCO_RETURN_IF_ERROR(RequireCudnnAlignment(alignments));
+    SIROCCO_ASSIGN_OR_RETURN(auto plan, context_->platform()->PlanConvolution(
+                                            convolution, context_->index()));
+    return std::make_shared<CudnnPlan<CudaPlatform::ConvolutionPlan>>(
+        context_, std::move(plan));
   });
 }
 

@@ -23,6 +23,8 @@ class CudaLibraries {
                                         const PerOperand<int>& alignments);
   std::shared_ptr<CudaLibraryPlan> Plan(const CudaAttention& attention,
                                         const PerOperand<int>& alignments);
+  std::shared_ptr<CudaLibraryPlan> Plan(const CudaConvolution& convolution,
+                                        const PerOperand<int>& alignments);
 
  private:
   using PlanOr = absl::StatusOr<std::shared_ptr<CudaLibraryPlan>>;
@@ -37,6 +39,7 @@ class CudaLibraries {
   std::shared_ptr<CublasLt> cublas_;
   Cache gemms_{4096};
   Cache attentions_{256};
+  Cache convolutions_{1024};
 };
 
 }  // namespace sirocco

@@ -9,7 +9,7 @@
 
 namespace sirocco {
 
-// One value for each operand: of a product, or of attention.
+// One value for each operand: of a product, of attention or of a convolution.
 template <typename T>
 using PerOperand = std::array<T, 5>;
 enum GemmOperand : uint8_t {

@@ -50,8 +50,8 @@ SharedLibrary Describe(CudaPlatform::Library library) {
 
 // cuDNN checks even the stride of an axis of length 1, which means nothing, so
 // such an axis is put outside all the others.
-CudnnAttention::Array ForCudnn(const CudaAttention::Array& array) {
-  CudnnAttention::Array result = {array.shape, array.strides};
+CudnnArray ForCudnn(const CudaAttention::Array& array) {
+  CudnnArray result = {array.shape, array.strides};
   int64_t extent = array.shape[3];
   for (int axis = 2; axis >= 0; --axis) {
     if (array.shape[axis] == 1) result.strides[axis] = extent;
@@ -61,9 +61,9 @@ CudnnAttention::Array ForCudnn(const CudaAttention::Array& array) {
   return result;
 }
 
-class CudnnPlan final : public CudaPlatform::AttentionPlan {
+class CudnnAttentionPlan final : public CudaPlatform::AttentionPlan {
  public:
-  explicit CudnnPlan(std::unique_ptr<CudnnAttention> attention)
+  explicit CudnnAttentionPlan(std::unique_ptr<CudnnGraph> attention)
       : attention_(std::move(attention)) {}
 
   int64_t workspace_bytes() const override {
@@ -76,8 +76,30 @@ class CudnnPlan final : public CudaPlatform::AttentionPlan {
   }
 
  private:
-  std::unique_ptr<CudnnAttention> attention_;
+  std::unique_ptr<CudnnGraph> attention_;
 };
+
+class CudnnConvolutionPlan final : public CudaPlatform::ConvolutionPlan {
+ public:
+  explicit CudnnConvolutionPlan(std::unique_ptr<CudnnGraph> graph)
+      : graph_(std::move(graph)) {}
+
+  int64_t workspace_bytes() const override { return graph_->workspace_bytes(); }
+  absl::Status Run(const std::array<void*, 3>& arrays, void* workspace,
+                   void* stream) override {
+    return graph_->Run(arrays, workspace, stream);
+  }
+
+ private:
+  std::unique_ptr<CudnnGraph> graph_;
+};
+
+CudnnConvolution::Precision PrecisionOf(const CudaConvolution& convolution) {
+  using enum CudnnConvolution::Precision;
+  if (convolution.dtype == DType::kF32) return convolution.tf32 ? kTf32 : kF32;
+  if (convolution.dtype == DType::kF64) return kF64;
+  return convolution.dtype == DType::kF16 ? kF16 : kBF16;
+}
 
 class SystemPlatform final : public CudaPlatform {
  public:
@@ -102,7 +124,7 @@ class SystemPlatform final : public CudaPlatform {
 
   absl::StatusOr<std::shared_ptr<AttentionPlan>> PlanAttention(
       const CudaAttention& attention, int device_index) override {
-    CudnnAttention::Problem problem = {
+    CudnnAttention problem = {
         .arrays = {ForCudnn(attention.query), ForCudnn(attention.key),
                    ForCudnn(attention.value), ForCudnn(attention.result)},
         .is_bf16 = attention.dtype == DType::kBF16,
@@ -113,8 +135,26 @@ class SystemPlatform final : public CudaPlatform {
     }
     SIROCCO_ASSIGN_OR_RETURN(auto handle, CudnnHandleFor(device_index));
     SIROCCO_ASSIGN_OR_RETURN(auto plan,
-                             CudnnAttention::Plan(std::move(handle), problem));
-    return std::make_shared<CudnnPlan>(std::move(plan));
+                             CudnnGraph::Plan(std::move(handle), problem));
+    return std::make_shared<CudnnAttentionPlan>(std::move(plan));
+  }
+
+  absl::StatusOr<std::shared_ptr<ConvolutionPlan>> PlanConvolution(
+      const CudaConvolution& convolution, int device_index) override {
+    CudnnConvolution problem = {
+        .result = static_cast<CudnnConvolution::Operand>(convolution.result),
+        .precision = PrecisionOf(convolution),
+        .stride = convolution.stride,
+        .padding = convolution.padding,
+        .dilation = convolution.dilation};
+    for (size_t i = 0; i < problem.arrays.size(); ++i) {
+      const CudaConvolution::Shape& shape = convolution.shapes[i];
+      problem.arrays[i] = {shape, CudaConvolution::StridesOf(shape)};
+    }
+    SIROCCO_ASSIGN_OR_RETURN(auto handle, CudnnHandleFor(device_index));
+    SIROCCO_ASSIGN_OR_RETURN(auto graph,
+                             CudnnGraph::Plan(std::move(handle), problem));
+    return std::make_shared<CudnnConvolutionPlan>(std::move(graph));
   }
 
  private:

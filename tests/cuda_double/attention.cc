@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "symbolic/status.h"
+#include "tests/cuda_double/cudnn.h"
 #include "tests/cuda_double/device_array.h"
 
 namespace sirocco::cuda_double {
@@ -133,18 +134,6 @@ absl::Status Call::Run(const Memory& memory, int device) const {
   return result.Write(memory, device, out);
 }
 
-absl::Status LastError(const Driver& driver) {
-  return absl::InternalError(driver.last_message());
-}
-
-absl::Status Enter(Driver& driver, const char* function, int device) {
-  if (driver.Enter(function, Driver::Needs::kContext)) return LastError(driver);
-  if (driver.CurrentDevice() == device) return absl::OkStatus();
-  driver.Breach(CUDA_ERROR_INVALID_CONTEXT,
-                "the device's context is not current");
-  return LastError(driver);
-}
-
 class Plan final : public CudaPlatform::AttentionPlan,
                    public std::enable_shared_from_this<Plan> {
  public:
@@ -157,7 +146,7 @@ class Plan final : public CudaPlatform::AttentionPlan,
   absl::Status Run(const Pointers& pointers, void* stream) override {
     Driver& driver = *driver_;
     const std::lock_guard lock(driver.mutex());
-    SIROCCO_RETURN_IF_ERROR(Enter(driver, "AttentionPlan::Run", device_));
+    SIROCCO_RETURN_IF_ERROR(EnterCudnn(driver, "AttentionPlan::Run", device_));
     const Call call = Bind(pointers);
     if (const char* problem = call.Problem()) {
       driver.Breach(CUDA_ERROR_INVALID_VALUE, problem);
@@ -213,18 +202,9 @@ absl::StatusOr<std::shared_ptr<CudaPlatform::AttentionPlan>> PlanFakeAttention(
     std::shared_ptr<Driver> driver, const CudaAttention& attention,
     int device) {
   const std::lock_guard lock(driver->mutex());
-  const CudaDoubleOptions& options = driver->options();
-  if (!options.has_cudnn) return absl::UnimplementedError("cuDNN is missing");
-  SIROCCO_RETURN_IF_ERROR(Enter(*driver, "PlanAttention", device));
-  if (driver->CheckAllowedDuringCapture()) return LastError(*driver);
-  if (!ShapesAgree(attention)) {
-    driver->Breach(CUDA_ERROR_INVALID_VALUE, "the shapes disagree");
-    return LastError(*driver);
-  }
-  const char* reason = options.libraries_refuse
-                           ? "the double is set to refuse"
-                           : WhyNoEngine(attention, options.sm);
-  if (reason) {
+  SIROCCO_RETURN_IF_ERROR(
+      BeginCudnnPlan(*driver, "PlanAttention", device, ShapesAgree(attention)));
+  if (const char* reason = WhyNoEngine(attention, driver->options().sm)) {
     return absl::UnimplementedError(
         absl::StrCat("cuDNN has no engine for this attention: ", reason));
   }

@@ -6,6 +6,7 @@
 #include "symbolic/status.h"
 #include "tests/cuda_double/assembler.h"
 #include "tests/cuda_double/attention.h"
+#include "tests/cuda_double/convolution.h"
 #include "tests/cuda_double/exports.h"
 #include "tests/cuda_double/image.h"
 
@@ -58,6 +59,11 @@ class Double final : public CudaDouble {
   absl::StatusOr<std::shared_ptr<AttentionPlan>> PlanAttention(
       const CudaAttention& attention, int device_index) override {
     return PlanFakeAttention(driver_, attention, device_index);
+  }
+
+  absl::StatusOr<std::shared_ptr<ConvolutionPlan>> PlanConvolution(
+      const CudaConvolution& convolution, int device_index) override {
+    return PlanFakeConvolution(driver_, convolution, device_index);
   }
 
   CudaDoubleCounters counters() const override {

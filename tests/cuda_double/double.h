@@ -18,7 +18,7 @@ struct CudaDoubleOptions {
   bool has_driver = true;
   bool has_cublas_lt = true;
   bool has_cudnn = true;
-  // Whether cuBLASLt's heuristic and PlanAttention turn every problem down.
+  // Whether cuBLASLt's heuristic and cuDNN turn every problem down.
   bool libraries_refuse = false;
   int driver_version = 13000;
   int device_count = 1;
@@ -37,6 +37,7 @@ struct CudaDoubleCounters {
   int64_t kernels_run = 0;
   int64_t gemms_run = 0;
   int64_t attentions_run = 0;
+  int64_t convolutions_run = 0;
   // Kernels launched on a stream that was not capturing.
   int64_t launches = 0;
   int64_t graph_launches = 0;

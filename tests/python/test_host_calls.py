@@ -39,7 +39,7 @@ for op in (keep, fail, shrink):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_ops_without_a_rule(dynamic, device):
     def function(x, weight):
-        image = F.max_pool2d(F.conv2d(x * 2, weight).relu(), 2)
+        image = F.conv3d(x[:, :, None] * 2, weight[:, :, None]).relu()
         values, positions = (x + 1).mT.sort()
         return image + 1, values * positions, x.topk(x.shape[-1] // 2).values - 1, x.cummax(1)[1]
 
@@ -49,7 +49,7 @@ def test_ops_without_a_rule(dynamic, device):
     fast = check(function, x, weight, strict=False, dynamic=dynamic)
     with counting() as counts:
         fast(x, weight)
-    assert counts["host_calls"] == 5
+    assert counts["host_calls"] == 4
     assert counts["kernel_launches"] > 0
 
 

@@ -1,6 +1,7 @@
 """The table from ATen ops to Sirocco's. ATen's names stop here."""
 
 from sirocco.aten import (  # noqa: F401
+    convolution,
     images,
     indexing,
     movement,
