@@ -2,6 +2,7 @@
 #include "python/src/builder.h"
 #include "python/src/program.h"
 #include "python/src/runtime.h"
+#include "python/src/state/bind.h"
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): nanobind's macro.
 NB_MODULE(_native, module) {
@@ -10,4 +11,5 @@ NB_MODULE(_native, module) {
   sirocco::python::BindRuntime(module);
   sirocco::python::BindBuilder(module);
   sirocco::python::BindProgram(module);
+  sirocco::python::BindState(module);
 }

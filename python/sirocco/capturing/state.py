@@ -1,0 +1,207 @@
+"""The Python state that a call depends on and changes.
+
+A call is observed as it runs, to learn the names that it uses. A snapshot walks what those names
+reach. A rehearsal of the call then gives a guard, which tells whether a later call would do the
+same, and effects, which repeat its stores and rebuild its result.
+"""
+
+import inspect
+import sys
+import types
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch.nn import Module
+
+from sirocco import _native
+from sirocco._native import Effects, Guard, Stores
+from sirocco.capturing import purity, torch_purity
+
+_MOST_REFUSALS = 16
+
+_inspector = _native.Inspector(purity)
+# What runs between these on a thread goes unobserved. They nest.
+pause, resume = _inspector.pause, _inspector.resume
+
+
+@dataclass(frozen=True)
+class Input:
+    """In a description, stands for the input at this position."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """In a description, stands for the program's output at this position."""
+
+    position: int
+
+
+class Refusal(NamedTuple):
+    reason: str
+    file: str
+    line: int
+    layers: tuple[Module, ...]  # Those being called then, outermost first.
+
+
+class NotReplayable(Exception):
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(f"{refusal.reason} ({refusal.file}:{refusal.line})")
+        self.refusal = refusal
+
+
+class _Stop(BaseException):
+    """Leaves a rehearsal, past the user's `except Exception`."""
+
+
+class Usage:
+    """What one call ran, on its own thread."""
+
+    def __init__(self) -> None:
+        self.refusals: list[Refusal] = []  # A first call's may be only lazy set-up.
+        self.branches: Hashable = None
+        self.layers: list[tuple[Module, Module | None]] = []  # Each with its caller.
+        self._uses = _native.Uses()
+        self._uses.attributes.update(purity.IMPLICIT_NAMES)
+        self._settings = torch_purity.Settings()
+        self._left_changed: str | None = None
+        self._snapshot: Callable[[], Snapshot | None] = lambda: None
+
+
+class observe:
+    """A context manager that gives the Usage of the call inside it.
+
+    With `within`, the call is a rehearsal that starts from the latest snapshot of that usage. It
+    is stopped before it does anything that the snapshot could not take back.
+    """
+
+    def __init__(self, *, within: Usage | None = None, branches: bool = False) -> None:
+        self._start = None if within is None else within._snapshot()
+        if within is not None and self._start is None:
+            raise ValueError("a rehearsal needs a snapshot of the usage that it is within")
+        self._branches = branches
+        self._usage = Usage()
+        self._met: set[tuple[int, int]] = set()
+
+    def __enter__(self) -> Usage:
+        uses, start = self._usage._uses, self._start
+        if start is None:
+            self._observer = _native.Observer(_inspector, self, uses, None, self._branches)
+            return self._usage
+        try:
+            self._observer = _native.Observer(_inspector, self, uses, start._walk, self._branches)
+        except _native.Obstacle as obstacle:
+            raise start._refusal(obstacle) from None
+        return self._usage
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        usage = self._usage
+        digest = self._observer.finish()
+        del self._observer
+        usage.branches = digest if self._branches else None
+        usage._left_changed = usage._settings.left_changed()
+        is_interrupted = error is not None and not isinstance(error, Exception | _Stop)
+        if self._start is not None and usage.refusals and not is_interrupted:
+            raise NotReplayable(usage.refusals[0]) from None
+
+    # The native observer calls these.
+
+    def refuse(self, reason: str, layers: tuple[Module, ...]) -> None:
+        if len(self._usage.refusals) < _MOST_REFUSALS:
+            frame = _users_frame(sys._getframe(1))
+            refusal = Refusal(reason, frame.f_code.co_filename, frame.f_lineno, layers)
+            self._usage.refusals.append(refusal)
+        if self._start is not None:
+            raise _Stop
+
+    def ask(self, callee: Any, count: int, first: object) -> str | None:
+        return purity.ask(callee, count, first, self._usage._settings)
+
+    def meet(self, layer: Module, caller: Module | None) -> None:
+        if (id(layer), id(caller)) not in self._met:
+            self._met.add((id(layer), id(caller)))
+            self._usage.layers.append((layer, caller))
+
+
+def _users_frame(innermost: types.FrameType) -> types.FrameType:
+    """The nearest frame outside the libraries, within the layer that is running."""
+    frame: types.FrameType | None = innermost
+    while frame is not None and purity.is_library(frame.f_code):
+        if frame.f_code.co_name in ("forward", "_call_impl"):
+            return frame if frame.f_code.co_name == "forward" else innermost
+        frame = frame.f_back
+    return frame or innermost
+
+
+class Snapshot:
+    """Without a usage, it follows every attribute of the arguments, but no class or global."""
+
+    def __init__(
+        self,
+        usage: Usage | None,
+        function: Callable[..., Any] | None,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        varying: Set[str] = frozenset(),
+    ) -> None:
+        self._function = function
+        self._left_changed = None if usage is None else usage._left_changed
+        self._stand_ins: list[Any] = []
+        uses = None if usage is None else usage._uses
+        self._walk = _native.Snapshot(
+            _inspector, uses, function, tuple(args), dict(kwargs), list(varying)
+        )
+        if usage is not None:
+            usage._snapshot = weakref.ref(self)
+        found = self._walk.inputs()
+        # Each reachable tensor once, and the numbers whose path is in `varying`.
+        self.inputs: list[Any] = [each[0] for each in found]
+        self.paths: list[str] = [each[1] for each in found]
+        self.from_arguments: list[bool] = [each[2] for each in found]
+
+    def changed_numbers(self, older: Guard) -> list[str]:
+        """The paths of the ints and floats that had another value when `older` was made."""
+        return self._walk.changed_numbers(older)
+
+    def stores(self) -> Stores:
+        """What has changed since."""
+        return self._walk.stores()
+
+    def substitute(self, stand_ins: dict[int, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Puts each in every slot that holds the input at its position, until `restore`."""
+        self._stand_ins = list(stand_ins.values())
+        try:
+            return self._walk.substitute(stand_ins)
+        except _native.Obstacle as obstacle:
+            raise self._refusal(obstacle) from None
+
+    def conclude(
+        self, usage: Usage, result: Any, is_leaf: Callable[[Any], bool]
+    ) -> tuple[Guard, Effects, list[Any]]:
+        """Takes a rehearsal's usage and result. The leaves are what the program must give."""
+        if changed := self._left_changed or usage._left_changed:
+            raise self._refusal(f"it leaves torch's {changed}() changed")
+        try:
+            guard, effects, leaves = self._walk.conclude(result, is_leaf, usage._settings.probes())
+        except _native.Obstacle as obstacle:
+            raise self._refusal(obstacle) from None
+        for each in (*leaves, *self._stand_ins):
+            if names := torch_purity.attributes_of(each) & usage._uses.stored:
+                raise self._refusal(f"it sets .{min(names)} on a tensor")
+        return guard, effects, leaves
+
+    def restore(self) -> None:
+        """Undoes the substitution and the rehearsal's stores."""
+        self._stand_ins = []
+        self._walk.restore()
+
+    def _refusal(self, reason: object) -> NotReplayable:
+        """One that no single line caused."""
+        function: Any = self._function
+        function = function.forward if isinstance(function, Module) else function
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        place = ("", 0) if code is None else (code.co_filename, code.co_firstlineno)
+        return NotReplayable(Refusal(str(reason), *place, ()))

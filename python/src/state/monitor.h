@@ -1,0 +1,49 @@
+// Hands the events of sys.monitoring to the observers of the thread that they
+// happen on. It holds a tool's id only while there is an observer.
+#pragma once
+
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "python/src/state/objects.h"
+
+namespace sirocco::python {
+
+class Observer;
+
+// The GIL protects it.
+class Monitor {
+ public:
+  Monitor();
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+
+  void Add(Observer* observer);
+  void Remove(Observer* observer);
+  // Turns on the events within `code`, with those that were turned off once
+  // they had been seen.
+  void Arm(PyObject* code, bool observed, bool returns);
+  // Adds to how deeply this thread's observers are paused.
+  void Pause(int change);
+
+ private:
+  using Handler = bool (*)(Observer& observer, PyObject* const* args);
+
+  template <Handler kHandler, bool kWhilePaused>
+  static PyObject* Dispatch(PyObject* capsule, PyObject* const* args,
+                            Py_ssize_t count);
+  void Start();
+  void Stop();
+  void Register(bool on);
+  int Event(const char* name) const;
+
+  nb::object monitoring_;
+  nb::object disable_;
+  int tool_ = -1;
+  std::vector<Observer*> observers_;
+  absl::flat_hash_map<PyObject*, nb::object> armed_;
+  int rehearsals_ = 0;
+  bool was_collecting_ = false;
+};
+
+}  // namespace sirocco::python
