@@ -109,9 +109,41 @@ std::optional<Expr> Bound(const Expr& expr, bool upper) {
   return sum;
 }
 
+// Coefficients wrap, and a proof from wrapped ones would be no proof.
+constexpr long double kMaxWeight = 0x1p62L;
+
+long double Weight(const Expr& expr) {
+  long double sum = std::fabs(static_cast<long double>(expr.offset()));
+  for (const Term& term : expr.terms()) {
+    sum += std::fabs(static_cast<long double>(term.coefficient));
+  }
+  return sum;
+}
+
+// Whether counting the symbols up from their least values leaves few terms, and
+// coefficients that fit.
+bool CanShift(const Expr& expr) {
+  constexpr double kMaxTerms = 4096;
+  double terms = 0;
+  long double weight = Weight(expr.offset());
+  for (const Term& term : expr.terms()) {
+    double parts = 1;
+    long double product = Weight(term.coefficient);
+    for (const AtomRef& symbol : term.factors) {
+      if (symbol->range.min <= 0) continue;
+      parts *= 2;
+      product *= symbol->range.min + 1.0L;
+    }
+    terms += parts;
+    weight += product;
+  }
+  return terms <= kMaxTerms && weight <= kMaxWeight;
+}
+
 // Counts each symbol up from its least value, so that terms cancel as in
 // s0*s1 - s0 with s1 >= 1.
 bool PolynomialIsNonNegative(const Expr& expr) {
+  if (!CanShift(expr)) return false;
   const Expr shifted =
       expr.Substitute([](const Atom& symbol) -> std::optional<Expr> {
         SymbolRange range = symbol.range;
@@ -132,7 +164,9 @@ bool IsNonNegativeWithout(const Expr& expr, const AtomRef& atom, int depth) {
   if (!scale) return false;
   const Expr rest = expr - *scale * Expr::Of(atom);
   const auto holds_at = [&](const Expr& value, int64_t denominator = 1) {
-    return IsNonNegative(rest * denominator + *scale * value, depth - 1);
+    return Weight(rest) * denominator + Weight(*scale) * Weight(value) <=
+               kMaxWeight &&
+           IsNonNegative(rest * denominator + *scale * value, depth - 1);
   };
   const bool grows = IsNonNegative(*scale, depth - 1);
   const bool shrinks = !grows && IsNonNegative(-*scale, depth - 1);
