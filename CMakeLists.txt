@@ -30,7 +30,8 @@ foreach(layer symbolic compiler kernels runtime)
   file(GLOB_RECURSE ${layer}_sources CONFIGURE_DEPENDS ${layer}/*.cc)
 endforeach()
 file(GLOB c_api_sources CONFIGURE_DEPENDS runtime/c_api*.cc)
-list(REMOVE_ITEM runtime_sources ${c_api_sources})
+file(GLOB files_sources CONFIGURE_DEPENDS runtime/files/*.cc)
+list(REMOVE_ITEM runtime_sources ${c_api_sources} ${files_sources})
 # cuDNN's frontend takes minutes to optimise, and gains nothing from it.
 set_source_files_properties(runtime/cuda/cudnn_graph.cc
   PROPERTIES COMPILE_OPTIONS -Og)
@@ -44,9 +45,13 @@ sirocco_add_library(sirocco_kernels SOURCES ${kernels_sources}
 sirocco_add_library(sirocco_runtime SOURCES ${runtime_sources}
   LINK sirocco_kernels sirocco_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 
+include(cmake/schema.cmake)
+sirocco_add_library(sirocco_files SOURCES ${files_sources} LINK sirocco_runtime)
+target_link_libraries(sirocco_files PRIVATE sirocco_schema ${SIROCCO_ZLIB})
+
 if(c_api_sources)
   add_library(sirocco_c_api OBJECT ${c_api_sources})
-  target_link_libraries(sirocco_c_api PUBLIC sirocco_runtime)
+  target_link_libraries(sirocco_c_api PUBLIC sirocco_files)
   set_target_properties(sirocco_c_api PROPERTIES CXX_VISIBILITY_PRESET default)
 
   # Only the C ABI is exported, so a host's own LLVM or Abseil never meets ours.

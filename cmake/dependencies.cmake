@@ -39,6 +39,24 @@ target_link_libraries(sirocco_abseil INTERFACE
   absl::hash absl::inlined_vector absl::span absl::status absl::statusor
   absl::str_format absl::strings absl::synchronization)
 
+# Protobuf's lite runtime, from Debian's source for the same reasons. It logs
+# nothing, since a failure to parse is reported as a status.
+find_program(SIROCCO_PROTOC protoc PATHS /usr/bin NO_DEFAULT_PATH)
+if(NOT SIROCCO_PROTOC)
+  sirocco_missing(protobuf-compiler)
+endif()
+sirocco_fetch(protobuf KEEP source
+  COMMAND bash ${CMAKE_CURRENT_LIST_DIR}/fetch_debian_source.sh libprotobuf-dev)
+block()
+  set(protobuf_SOURCE_DIR ${SIROCCO_FETCH_DIR}/protobuf)
+  set(protobuf_VERSION 3)
+  set(protobuf_SHARED_OR_STATIC STATIC)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)
+  include(${protobuf_SOURCE_DIR}/cmake/libprotobuf-lite.cmake)
+endblock()
+set_target_properties(libprotobuf-lite PROPERTIES SYSTEM ON)
+target_compile_options(libprotobuf-lite PRIVATE -w -DGOOGLE_PROTOBUF_MIN_LOG_LEVEL=3)
+
 # Header-only: JSON for traces, and the command's flags.
 find_package(nlohmann_json CONFIG)
 if(NOT nlohmann_json_FOUND)

@@ -150,7 +150,7 @@ struct sirocco_builder {
 };
 
 struct sirocco_program {
-  std::unique_ptr<sirocco::Program> program;
+  std::shared_ptr<const sirocco::Program> program;
   std::shared_ptr<sirocco::c_api::DefaultThreads> threads;
   // A graph gives only tensors, so integer outputs are worked out here. There
   // is an entry for each output, empty for a tensor.

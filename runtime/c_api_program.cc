@@ -3,7 +3,7 @@
 
 #include "absl/container/fixed_array.h"
 #include "absl/strings/str_cat.h"
-#include "runtime/c_api_internal.h"
+#include "runtime/c_api_callback_host.h"
 #include "runtime/replay.h"
 #include "symbolic/ops.h"
 #include "symbolic/status.h"
@@ -11,44 +11,14 @@
 namespace sirocco::c_api {
 namespace {
 
-void TakeMemory(const sirocco_value& value, TensorRef& tensor) {
-  tensor.data =
-      static_cast<char*>(value.tensor.data) + value.tensor.byte_offset;
-  tensor.owner = value.owner;
-}
-
-// One call's view of the caller's callbacks.
-class CallbackHost final : public Host {
+// Also delivers a program's integer outputs.
+class ProgramHost final : public CallbackHost {
  public:
-  CallbackHost(const sirocco_host& host, const sirocco_program& program,
-               absl::Span<const CallArgument> arguments)
-      : host_(host),
+  ProgramHost(const sirocco_host& host, const sirocco_program& program,
+              absl::Span<const CallArgument> arguments)
+      : CallbackHost(host, *program.threads),
         program_(program),
-        arguments_(arguments),
-        threads_(host, *program.threads) {}
-
-  absl::Status Allocate(TensorRef& tensor) override {
-    sirocco_value value = Export(tensor);
-    SIROCCO_RETURN_IF_ERROR(Import(host_.allocate(host_.context, &value)));
-    TakeMemory(value, tensor);
-    return absl::OkStatus();
-  }
-
-  void Release(void* owner) override { host_.release(host_.context, owner); }
-
-  absl::Status Call(int64_t id, absl::Span<const CallArgument> operands,
-                    absl::Span<TensorRef> results) override {
-    if (host_.call == nullptr) {
-      return absl::InvalidArgumentError(
-          "the graph has host calls, and the host has no `call` function");
-    }
-    const Values in = Export(operands);
-    Values out = Export(results);
-    SIROCCO_RETURN_IF_ERROR(Import(host_.call(
-        host_.context, id, in.data(), in.size(), out.data(), out.size())));
-    for (size_t i = 0; i < out.size(); ++i) TakeMemory(out[i], results[i]);
-    return absl::OkStatus();
-  }
+        arguments_(arguments) {}
 
   absl::Status Return(absl::Span<const TensorRef> tensors) override {
     Values outputs(program_.integer_outputs.size());
@@ -57,12 +27,7 @@ class CallbackHost final : public Host {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!program_.integer_outputs[i]) outputs[i] = Export(*next++);
     }
-    return Import(host_.deliver(host_.context, outputs.data(), outputs.size()));
-  }
-
-  ParallelFor& threads() override { return threads_.Get(); }
-  absl::StatusOr<void*> Stream(int device_index) override {
-    return threads_.Stream(device_index);
+    return Deliver(outputs);
   }
 
  private:
@@ -86,10 +51,8 @@ class CallbackHost final : public Host {
     return absl::OkStatus();
   }
 
-  const sirocco_host& host_;
   const sirocco_program& program_;
   absl::Span<const CallArgument> arguments_;
-  HostThreads threads_;
 };
 
 absl::StatusOr<std::unique_ptr<sirocco_program>> Compile(
@@ -145,7 +108,7 @@ sirocco_status* sirocco_program_run(const sirocco_program* program,
   return Guarded([&] {
     CallArguments imported(count);
     SIROCCO_RETURN_IF_ERROR(Import(arguments, imported));
-    CallbackHost callbacks(*host, *program, imported);
+    ProgramHost callbacks(*host, *program, imported);
     return program->program->Run(imported, callbacks);
   });
 }
@@ -157,7 +120,7 @@ sirocco_status* sirocco_program_try(const sirocco_program* program,
     CallArguments imported(count);
     const absl::Status status = Import(arguments, imported);
     if (!status.ok()) return absl::Status(kMismatch, status.message());
-    CallbackHost callbacks(*host, *program, imported);
+    ProgramHost callbacks(*host, *program, imported);
     return TryProgram(*program->program, imported, callbacks);
   });
 }

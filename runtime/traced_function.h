@@ -36,12 +36,12 @@ class TracedFunction {
   // The graphs of the variant that was used last.
   std::string ToString() const;
 
- private:
   // The oldest first. A list is never changed once calls can see it.
   using Variants = std::vector<std::shared_ptr<const Variant>>;
   using VariantsRef = std::shared_ptr<const Variants>;
-
   VariantsRef Snapshot() const;
+
+ private:
   VariantsRef Publish(Variants variants);
   // Leaves the frame on a variant that fits, which is one of those returned.
   absl::StatusOr<VariantsRef> Extend(Frame& frame,

@@ -58,7 +58,7 @@ sirocco_add_tests(compiler sirocco_compiler test_symbolic)
 sirocco_add_tests(cuda_double sirocco_runtime)
 sirocco_add_tests(support test_compiler test_cuda_double)
 sirocco_add_tests(kernels test_support)
-sirocco_add_tests(runtime test_kernels)
+sirocco_add_tests(runtime test_kernels sirocco_files)
 
 if(TARGET sirocco_c_api)
   target_link_libraries(sirocco_tests PRIVATE sirocco_c_api)

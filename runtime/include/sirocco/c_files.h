@@ -47,6 +47,8 @@ typedef enum sirocco_node_kind {
   SIROCCO_NODE_NAMED_TUPLE,
   SIROCCO_NODE_OBJECT,  // Its items are attributes.
   SIROCCO_NODE_RECORD,  // Its items are found by key, attribute or position.
+  // Only for saving: the input at the position `output`, as one more output.
+  SIROCCO_NODE_INPUT,
 } sirocco_node_kind;
 
 // In this file, a constant is none, a bool, a fixed integer, a real, a dtype, a
@@ -72,7 +74,8 @@ typedef enum sirocco_role {
 
 typedef struct sirocco_binding {
   sirocco_role role;
-  const char* name;  // What nests has a path, such as "cache.0.keys".
+  // What nests has a path, such as "cache.0.keys". With null, the input's name.
+  const char* name;
   // The position among the graph's inputs, unless this is a constant. Arguments
   // that share an input must be passed the same value.
   int32_t input;
@@ -150,6 +153,7 @@ typedef struct sirocco_port {
   DLDevice device;
   int32_t rank;
   const sirocco_extent* shape;
+  bool is_written;  // Whether a call changes this input in place.
 } sirocco_port;
 
 typedef struct sirocco_variant_info {

@@ -4,6 +4,7 @@
 
 #include "sirocco/cpp/array.h"
 #include "sirocco/cpp/error.h"
+#include "sirocco/cpp/files.h"
 #include "sirocco/cpp/function.h"
 #include "sirocco/cpp/runtime.h"
 #include "sirocco/cpp/tensor.h"
