@@ -95,6 +95,24 @@ def test_decompositions(device):
     check_recording(function, sample(4, 6, device=device))
 
 
+def test_one_hot_reads_no_value(device):
+    recorded = check_recording(lambda x: F.one_hot(x, 5), torch.tensor([1, 2], device=device))
+    assert recorded(torch.tensor([4, 0], device=device)).argmax(1).tolist() == [4, 0]
+    with pytest.raises(sirocco.IndexOutOfRange):
+        recorded(torch.tensor([5, 0], device=device))
+        torch.accelerator.synchronize()
+
+
+def test_complex_numbers_of_varying_size(device):
+    def function(x):
+        turned = torch.view_as_complex((x * 2).view(-1, 2, 2)) * 1j
+        return torch.view_as_real(turned[:, None]).flatten(1) + x
+
+    recorded = check_recording(function, sample(3, 4, device=device), varying=[[0]], strict=False)
+    x = sample(5, 4, device=device)
+    assert_same(recorded(x), function(x))
+
+
 def test_writes(device):
     def function(x, y, index):
         x[1:, ::2] += y[0, ::2]

@@ -58,8 +58,9 @@ _QUESTIONS = """
     dim is_contiguous is_non_overlapping_and_dense is_same_size is_strides_like_format numel size
     storage_offset stride sym_is_contiguous sym_numel sym_size sym_storage_offset sym_stride
 """
-# Composites that are better recorded whole. Taking the products apart would also fix their sizes.
-_WHOLE = ("linear.default", "matmul.default", "is_nonzero.default")
+# Composites that are recorded whole. In parts, the products would fix their sizes, and the others
+# would do more work for a mode's sake, or pin a value.
+_WHOLE = "is_nonzero linalg_eigvals linalg_eigvalsh linalg_svdvals linear matmul"
 _DATA_DEPENDENT = "its result's size depends on data"
 _REFUSED = {
     "it makes a tensor use other memory": "_has_compatible_shallow_copy_type set_ set_data",
@@ -127,7 +128,7 @@ def _role(op: Any, key: str, overload: str) -> Role:
         return Role.LITERAL
     if torch.Tag.inplace_view in op.tags:
         return Role.RESTRIDE
-    if _dispatch.is_only_composite(op) and f"{key}.{overload}" not in _WHOLE:
+    if _dispatch.is_only_composite(op) and not (overload == "default" and key in _WHOLE.split()):
         return Role.COMPOSITE
     if torch.Tag.dynamic_output_shape in op.tags:
         return Role.REFUSED
@@ -148,6 +149,8 @@ def _chooser(op: Any, key: str, make: Callable[..., Traits]) -> Callable[..., Tr
         )
     if op is torch.ops.aten.repeat_interleave.Tensor:
         return lambda repeats, output_size=None: refused if output_size is None else whole
+    if op is torch.ops.aten.one_hot.default:
+        return lambda x, num_classes=-1: whole if num_classes > 0 else refused
     if op is torch.ops.aten.scaled_dot_product_attention.default:
         parts = make(Role.COMPOSITE)
         return lambda *args, **kwargs: whole if _has_heads(*args[:3]) else parts

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from sirocco.aten.call import Call, NoRule, Operand, axis_of, common_dtype
-from sirocco.aten.table import rule
+from sirocco.aten.table import rule, size_rule
+from sirocco.forms import Form
 from sirocco.graph import CPU, Number, Size, Value, compute_dtype
 
 
@@ -80,6 +81,19 @@ def elementwise(x: Value, dim: int, index: Value) -> Indexing:
 @rule("embedding")
 def _embedding(call: Call, weight: Value, indices: Value, *gradient_options: Any) -> Value:
     return Indexing(weight, [indices]).read()
+
+
+@rule("one_hot")
+def _one_hot(call: Call, x: Value, num_classes: Size) -> Value:
+    """Only capture sees this whole. Its parts would read the least and greatest class."""
+    classes = call.graph("iota", num_classes, x.device)
+    checked = Indexing(classes, [x]).read()
+    return call.graph("eq", checked.unsqueeze(x.rank), classes)
+
+
+@size_rule("one_hot")
+def _one_hot_size(x: Form, num_classes: int) -> tuple[int, ...]:
+    return *x.shape, num_classes
 
 
 @rule("index_select")

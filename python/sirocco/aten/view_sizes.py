@@ -157,6 +157,17 @@ def _diagonal(x: Form, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Layout:
     return Layout((*rest.shape, length), strides, x.start + skip)
 
 
+@size_rule("view_as_complex")
+def _view_as_complex(x: Form) -> Layout:
+    same_size(x.shape[-1], 2)
+    return Layout(x.shape[:-1], tuple(stride // 2 for stride in x.strides[:-1]), x.start // 2)
+
+
+@size_rule("view_as_real")
+def _view_as_real(x: Form) -> Layout:
+    return Layout((*x.shape, 2), (*(stride * 2 for stride in x.strides), 1), x.start * 2)
+
+
 @size_rule("as_strided", "_reshape_alias")
 def _as_strided(
     x: Form, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None

@@ -20,14 +20,16 @@ from sirocco.forms import Layout, current
 from sirocco.graph import DTYPES, Spec
 
 _ATEN = torch.ops.aten
+_LAZY = (_ATEN._conj.default, _ATEN._neg_view.default)  # They set a bit, and change no memory.
+_CONVERSIONS = {
+    _ATEN.view_as_complex.default: torch.dtype.to_complex,
+    _ATEN.view_as_real.default: torch.dtype.to_real,
+}
 
 
 def view(tracer: Tracer, call: Call) -> Any:
     if call.varies:
-        results = _varying_views(call)
-        for handle in handles_in(results):
-            _note_view(tracer, call, handle)
-        return _give_views(tracer, call, results)
+        return _view_of_varying(tracer, call)
     base, tensors = (
         call.args[0],
         _dispatch.run_as_eager(call.op, call.given_args, call.given_kwargs),
@@ -42,16 +44,27 @@ def view(tracer: Tracer, call: Call) -> Any:
 
     results = transform(tensors, adopt)
     if not is_plain or (type(results) is Handle and results.dtype != base.dtype):
-        # The graph cannot have this view. The host makes it, perhaps of a copy.
-        for handle in handles_in(results):
-            tracer.trace.aliases[handle] = tracer.trace.aliases.get(base.owner, base.owner)
-            handle.root = None
+        _leave_to_host(tracer, base, results)
         tracer.record(call, results)
         return tensors
     if call.op is _ATEN.as_strided.default:
         _note_view(tracer, call, results)
     is_read = any(map(tracer.may_be_read, handles_in(results)))
     return _give_views(tracer, call, results) if is_read else tensors
+
+
+def _view_of_varying(tracer: Tracer, call: Call) -> Any:
+    base, results = call.args[0], _varying_views(call)
+    handles = handles_in(results)
+    tensors = _give_views(tracer, call, results)
+    is_complex = base.dtype.is_complex or call.op in _CONVERSIONS
+    if is_complex and base.is_strided and call.op not in _LAZY:
+        _leave_to_host(tracer, base, results)
+        tracer.record(call, results)
+    else:
+        for handle in handles:
+            _note_view(tracer, call, handle)
+    return tensors
 
 
 def restride(tracer: Tracer, call: Call) -> Any:
@@ -68,13 +81,25 @@ def restride(tracer: Tracer, call: Call) -> Any:
         handle = _varying_views(call)
     else:
         handle = Handle.of(_dispatch.run_as_eager(call.op, *call.with_numbers(pinned)), base.owner)
-    _note_view(tracer, call, handle)
+    if _keeps_elements(call) or call.traits.functional is None:
+        _note_view(tracer, call, handle)
+    else:
+        handle.is_strided = base.is_strided
+        _leave_to_host(tracer, base, handle)
+        tracer.record_op(call.traits.functional, call.args, handle, name)
     return tracer.adopt(tensor, handle)
+
+
+def _leave_to_host(tracer: Tracer, base: Handle, views: Any) -> None:
+    """The graph cannot have these views. The host makes them, perhaps of a copy."""
+    aliases = tracer.trace.aliases
+    for handle in handles_in(views):
+        aliases[handle], handle.root = aliases.get(base.owner, base.owner), None
 
 
 def _keeps_elements(call: Call) -> bool:
     base: Handle = call.args[0]
-    return base.dtype in DTYPES and base.is_strided and call.op is not _ATEN._neg_view.default
+    return base.dtype in DTYPES and base.is_strided and call.op not in _LAZY
 
 
 def _give_views(tracer: Tracer, call: Call, results: Any) -> Any:
@@ -95,8 +120,9 @@ def _note_view(tracer: Tracer, call: Call, handle: Handle) -> None:
 
 def _varying_views(call: Call) -> Any:
     base = call.args[0]
+    usual = _CONVERSIONS[call.op](base.dtype) if call.op in _CONVERSIONS else base.dtype
 
-    def make(layout: Layout, dtype: torch.dtype = base.dtype) -> Handle:
+    def make(layout: Layout, dtype: torch.dtype = usual) -> Handle:
         layout = layout._replace(shape=stand_ins.without_empty_axes(layout.shape))
         return Handle(dtype, base.device, layout, base.owner, may_vary=True)
 

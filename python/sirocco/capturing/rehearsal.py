@@ -180,5 +180,7 @@ class Rehearsal(Watcher):
                     call.kwargs = {key: tracer.load(each, call) for key, each in kwargs.items()}
             return _HANDLERS[traits.role](tracer, call)
         except Exception as error:
+            if self._tracer.is_decomposing:
+                raise
             self._failure = error
             raise _Stop from None

@@ -85,6 +85,10 @@ class Tracer:
         self._composites = 0  # How many are being taken apart.
         self._decomposed: list[str] = []  # The same for decompositions, by name.
 
+    @property
+    def is_decomposing(self) -> bool:
+        return bool(self._decomposed)
+
     # Tensors and their handles.
 
     def adopt(self, tensor: torch.Tensor, handle: Handle) -> torch.Tensor:
@@ -265,11 +269,15 @@ class Tracer:
         if function is None:
             return NotImplemented
         args, kwargs = call.with_numbers(unwrap)
+        first = len(self.trace.steps)
         self._decomposed.append(call.traits.name)
         try:
-            return self.mode.watch_without_autocast(
-                function, args, call.traits.without_outs(kwargs)
-            )
+            kwargs = call.traits.without_outs(kwargs)
+            return self.mode.watch_without_autocast(function, args, kwargs)
+        except Exception:
+            # Such as by reading a value, which no tape has. The host can run the op itself.
+            del self.trace.steps[first:]
+            return NotImplemented
         finally:
             self._decomposed.pop()
 

@@ -87,7 +87,7 @@ class Translation:
         steps = self._trace.steps
         guards = collections.defaultdict(list)
         for guard in self._symbols.value_guards.values():
-            guards[guard.position].append(guard)
+            guards[min(guard.position, len(steps))].append(guard)
         reads = [i for i, step in enumerate(steps) if _is_guarded_read(step)]
         last_guard = max([0, *guards, *reads])
         for position in range(len(steps) + 1):
