@@ -1,16 +1,20 @@
-"""Embeds sentences with MiniLM, compiled by Sirocco, and compares with eager PyTorch.
+"""Embeds sentences with MiniLM, through both of Sirocco's front ends, and compares with eager PyTorch.
 
 Usage: python examples/embed_sentences.py [SENTENCE ...]
 """
 
+import functools
 import statistics
 import sys
 import time
 import timeit
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from transformers import AutoModel, AutoTokenizer
+
+import sirocco
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = [
@@ -19,6 +23,12 @@ SENTENCES = [
     "The compiler fuses several operations into one kernel.",
     "She left her umbrella on the train.",
 ]
+WAYS: dict[str, Callable[[torch.nn.Module], Any]] = {
+    "sirocco.capture": lambda model: sirocco.capture(model, strict=True),
+    "torch.compile": lambda model: torch.compile(
+        model, backend="sirocco", options={"strict": True}
+    ),
+}
 
 
 def embed(
@@ -40,22 +50,26 @@ def main(sentences: list[str]) -> None:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     batch = dict(tokenizer(sentences, padding=True, truncation=True, return_tensors="pt"))
 
-    start = time.perf_counter()
-    fast = torch.compile(model, backend="sirocco", options={"strict": True})
-    embeddings = embed(fast, batch)
-    first_result = time.perf_counter() - start
-
     expected = embed(model, batch)
-    error = (embeddings - expected).abs().max() / expected.abs().max()
-    fast_ms = milliseconds_per_call(lambda: embed(fast, batch))
-    eager_ms = milliseconds_per_call(lambda: embed(model, batch))
 
     print("\nSimilarity to the first sentence:")
-    for sentence, similarity in zip(sentences, embeddings @ embeddings[0], strict=True):
+    for sentence, similarity in zip(sentences, expected @ expected[0], strict=True):
         print(f"  {similarity:5.2f}  {sentence}")
-    print(f"\nFirst result:  {first_result:.1f} s, tracing and compiling included")
-    print(f"Time per call: {fast_ms:.2f} ms, against {eager_ms:.2f} ms in eager")
-    print(f"Error:         {error:.1e} (largest difference from eager over largest value)")
+
+    print(f"\n{'':16}{'First result':>14}{'Per call':>12}{'Error':>10}")
+    for name, wrap in WAYS.items():
+        start = time.perf_counter()
+        call = functools.partial(embed, wrap(model), batch)
+        launches = sirocco.stats()["kernel_launches"]
+        embeddings = call()
+        if sirocco.stats()["kernel_launches"] == launches:  # A recorded call runs in eager.
+            embeddings = call()
+        first_result = time.perf_counter() - start
+        error = (embeddings - expected).abs().max() / expected.abs().max()
+        print(f"{name:16}{first_result:12.2f} s{milliseconds_per_call(call):9.2f} ms{error:10.1e}")
+    print(f"{'eager':30}{milliseconds_per_call(lambda: embed(model, batch)):9.2f} ms")
+    print("\nThe first result includes tracing, and compiling what is not in the cache.")
+    print("The error is the largest difference from eager over the largest value.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
-"""Sirocco compiles PyTorch programs: `torch.compile(model, backend="sirocco")`."""
+"""Sirocco compiles PyTorch programs: `sirocco.capture(model)`, or as the `torch.compile` backend
+"sirocco"."""
 
+from sirocco.capturing.captured import capture
 from sirocco.errors import Error, FallbackWarning, IndexOutOfRange, Unsupported
 from sirocco.explanation import Explanation, explain
 from sirocco.runtime import stats
@@ -10,6 +12,7 @@ __all__ = [
     "FallbackWarning",
     "IndexOutOfRange",
     "Unsupported",
+    "capture",
     "explain",
     "stats",
 ]

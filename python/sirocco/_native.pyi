@@ -1,10 +1,11 @@
 import enum
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import torch
 
+from sirocco.capturing.variant import Variant
 from sirocco.graph import Spec
 from sirocco.host_calls import Wiring
 
@@ -170,3 +171,24 @@ class Effects:
     def stores(self) -> list[str]: ...
     def apply(self, match: Match, leaves: list[Any], /) -> Any: ...
     def describe_result(self) -> Any: ...
+
+class Captured:
+    def __new__(
+        cls, function: Callable[..., Any], history: Any, runtime: Runtime, torch: ModuleType, /
+    ) -> Self: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+class Interceptor:
+    def __new__(cls, attributes: dict[str, Any], captured: Captured, /) -> Self: ...
+
+def variants(captured: Captured, /) -> list[Variant]: ...
+def add_variant(captured: Captured, variant: Variant, /) -> None: ...
+def set_fallback(
+    captured: Captured,
+    kind: int | None,
+    function: Callable[..., Any],
+    interceptors: tuple[Interceptor, ...],
+    reason: str | None,
+    calls: int,
+    /,
+) -> None: ...

@@ -7,11 +7,12 @@ here.
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch.autograd import forward_ad
 
 LIBRARY = torch._C.__file__
 OpOverload = torch._ops.OpOverload
@@ -302,3 +303,98 @@ def aot_autograd(
         )
     counters["aot_autograd"]["total"] += 1  # How DDP learns that AOTAutograd ran.
     return compiled
+
+
+# Capture's guards on torch's own state.
+
+set_dynamo_callback = torch._C._dynamo.eval_frame.set_eval_frame
+dispatch_mode_count = torch._C._len_torch_dispatch_stack
+
+
+class Mode(NamedTuple):
+    """A setting of torch's that a recording relies on."""
+
+    getter: Callable[[], object]
+    value: object
+    explain: Callable[[], str]
+
+
+def current_modes() -> tuple[Mode, ...]:
+    def mode(name: str, getter: Callable[[], object]) -> Mode:
+        return Mode(getter, getter(), lambda: f"{name} changed")
+
+    state = _guards.GlobalStateGuard()
+    modes = [
+        Mode(state.check, True, lambda: f"torch's {state.reason().strip()} changed"),
+        mode("the stack of dispatch modes", dispatch_mode_count),
+        mode("the stack of function modes", torch._C._len_torch_function_stack),
+        mode("forward-mode AD", functools.partial(getattr, forward_ad, "_current_level")),
+    ]
+    if torch._C._len_torch_function_stack():
+        modes.append(mode("the default device", _default_devices))
+    if torch.cuda.is_initialized():
+        modes.append(mode("the current CUDA device", torch._C._cuda_getDevice))
+    return tuple(modes)
+
+
+def _default_devices() -> list[torch.device | None]:
+    """What each function mode sets as the default device, or None if it does something else."""
+    from torch.utils._device import DeviceContext
+
+    stack = torch.overrides._get_current_function_mode_stack()
+    return [each.device if type(each) is DeviceContext else None for each in stack]
+
+
+def obstacle_to_recording() -> str | None:
+    """What else is watching or changing this thread's ops."""
+    if dispatch_mode_count():
+        return "a dispatch mode is on"
+    if torch._C._len_torch_function_stack() and None in _default_devices():
+        return "a function mode is on"
+    if torch._C._are_functorch_transforms_active():
+        return "it is inside a transform of torch.func"
+    if forward_ad._current_level >= 0:
+        return "forward-mode AD is on"
+    return "torch.jit is tracing" if torch.jit.is_tracing() else None
+
+
+def is_in_capture() -> bool:
+    """Whether this thread is recording a captured function."""
+    # Torch's own helper for this is Python, which the recording would see.
+    stack = map(torch._C._get_dispatch_stack_at, range(dispatch_mode_count()))
+    return any(type(each).__module__.startswith("sirocco.") for each in stack)
+
+
+def tensor_check(tensors: Sequence[tuple[torch.Tensor, Collection[int]]]) -> Callable[..., bool]:
+    """Gives a test of whether tensors are like these, but for the axes beside each.
+
+    It covers type, dtype, device, dispatch keys, `requires_grad`, sizes and strides.
+    """
+
+    def fixed(values: Iterable[int], free: Collection[int]) -> list[int | None]:
+        return [None if axis in free else value for axis, value in enumerate(values)]
+
+    guards = _guards.TensorGuards(
+        *(tensor for tensor, _ in tensors),
+        dynamic_dims_sizes=[fixed(tensor.shape, free) for tensor, free in tensors],
+        dynamic_dims_strides=[fixed(tensor.stride(), free) for tensor, free in tensors],
+    )
+    check: Callable[..., bool] = guards.check
+    return check
+
+
+def explain_tensors(check: Any, tensors: Sequence[Any], names: list[str]) -> str:
+    try:
+        return str(check.__self__.check_verbose(*tensors, tensor_check_names=names))
+    except RuntimeError as error:
+        return str(error)
+
+
+def uncompiled_call(module: torch.nn.Module) -> Callable[..., Any]:
+    """What `module(...)` runs, hooks included, unless something has taken its place."""
+    return module._call_impl
+
+
+def replicate(module: Any) -> torch.nn.Module:
+    replica: torch.nn.Module = module._replicate_for_data_parallel()
+    return replica

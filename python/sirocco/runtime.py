@@ -18,6 +18,13 @@ def count_break() -> None:
     _breaks += 1
 
 
+def note_program(program: _native.Program) -> None:
+    """Tells `explain`, if it is watching, of a program that the next such call will run."""
+    watcher = core.watcher
+    if watcher is not None:
+        watcher(program)
+
+
 def stats() -> dict[str, int]:
     """Running totals for the process.
 

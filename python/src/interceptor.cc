@@ -43,8 +43,6 @@ int Interceptor::Visit(visitproc visit, void* arg) const {
   return 0;
 }
 
-PyObject* CapturedFunction(PyObject* /*object*/) { return nullptr; }
-
 // Its dict and its captured function each break any cycle through it.
 void Interceptor::Clear() {}
 

@@ -34,3 +34,9 @@ def device(request):
 def fresh_start():
     torch.compiler.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def no_grad():
+    with torch.no_grad():
+        yield

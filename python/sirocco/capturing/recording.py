@@ -1,0 +1,134 @@
+"""Makes a variant from one call of a captured function.
+
+The call runs in eager while a tape and an observer watch it. Its stores are then taken back, and
+its Python is rehearsed against the tape, with no kernel run and nothing impure allowed. That gives
+the graph, the guard and the effects. Last, the call's own stores are put back.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from sirocco import _native, _torch
+from sirocco.capturing.rehearsal import Given, Mismatch, Rehearsal
+from sirocco.capturing.state import NotReplayable, Snapshot, Usage, observe
+from sirocco.capturing.tape import Tape
+from sirocco.capturing.variant import Arguments, Keywords, Variant
+from sirocco.errors import Unsupported
+from sirocco.options import Options
+
+
+@dataclass
+class Changes:
+    """What has differed between a function's calls, by path."""
+
+    numbers: set[str] = field(default_factory=set)
+    axes: dict[str, frozenset[int]] = field(default_factory=dict)
+    _shapes: dict[str, Sequence[int]] = field(default_factory=dict)
+
+    def note_shapes(self, paths: Sequence[str], inputs: Sequence[Any]) -> None:
+        for path, item in zip(paths, inputs, strict=True):
+            if not isinstance(item, torch.Tensor) or not _torch.is_strided(item):
+                continue
+            shape = item.shape
+            older, self._shapes[path] = self._shapes.get(path, shape), shape
+            if len(older) != len(shape):
+                self.axes.pop(path, None)
+            elif older != shape:
+                changed = {axis for axis, size in enumerate(shape) if size != older[axis]}
+                self.axes[path] = self.axes.get(path, frozenset()) | changed
+
+
+class Recording:
+    def __init__(self, function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> None:
+        self._function = function
+        self._args = args
+        self._kwargs = kwargs
+        self.tape = Tape()
+        self.usage: Usage
+        # Whether the variant serves only the present value of something that is likely to change.
+        self.pins = False
+
+    def call(self, known: Usage | None, latest: Variant | None, changes: Changes) -> Any:
+        """Runs the call itself. `known` is what the last recorded call used."""
+        self._modes = _torch.current_modes()
+        self._before: Snapshot | NotReplayable
+        try:
+            # A first call's lazy set-up stays done, so only its stores to arguments are seen.
+            root = None if known is None else self._function
+            self._before = Snapshot(known, root, self._args, self._kwargs)
+            if latest is not None:
+                changes.numbers.update(self._before.changed_numbers(latest.guard))
+        except NotReplayable as refusal:
+            self._before = refusal
+        with observe(branches=latest is not None) as self.usage, self.tape:
+            return self._function(*self._args, **self._kwargs)
+
+    def conclude(
+        self, changes: Changes, options: Options, name: str, layer_names: Mapping[int, str]
+    ) -> Variant:
+        """Raises NotReplayable, Mismatch or Unsupported."""
+        if self.tape.refusal is not None:
+            raise self.tape.refusal
+        if isinstance(self._before, NotReplayable):
+            raise self._before
+        self._settings = options, name, layer_names
+        stores = self._before.stores()
+        stores.undo()
+        try:
+            start = self._snapshot(changes.numbers)
+            changes.note_shapes(start.paths, start.inputs)
+            axes = [changes.axes.get(path, frozenset()) for path in start.paths]
+            if any(axes) or not all(isinstance(item, torch.Tensor) for item in start.inputs):
+                try:
+                    return self._rehearse(start, axes)
+                except (Mismatch, NotReplayable, Unsupported):
+                    self.pins = True
+                    start = self._snapshot(set())
+            return self._rehearse(start, [frozenset()] * len(start.inputs))
+        finally:
+            stores.redo()
+
+    def _snapshot(self, varying: set[str]) -> Snapshot:
+        return Snapshot(self.usage, self._function, self._args, self._kwargs, varying)
+
+    def _rehearse(self, start: Snapshot, axes: Sequence[frozenset[int]]) -> Variant:
+        given = [Given(*each) for each in zip(start.paths, start.inputs, axes, strict=True)]
+        rehearsal = Rehearsal(self.tape, given, *self._settings)
+        try:
+            args, kwargs = start.substitute(rehearsal.stand_ins)
+            with observe(within=self.usage, branches=rehearsal.is_symbolic) as usage, rehearsal:
+                result = self._function(*args, **kwargs)
+            guard, effects, leaves = start.conclude(usage, result, rehearsal.is_leaf)
+        finally:
+            start.restore()
+        if rehearsal.is_symbolic and usage.branches != self.usage.branches:
+            raise Mismatch("the function takes another path when its sizes are symbolic")
+        program = rehearsal.finish(leaves)
+        self.pins |= rehearsal.pins
+        return self._variant(start, rehearsal.dynamic_axes, guard, program, effects)
+
+    def _variant(
+        self,
+        start: Snapshot,
+        dynamic_axes: Sequence[frozenset[int]],
+        guard: _native.Guard,
+        program: _native.Program,
+        effects: _native.Effects,
+    ) -> Variant:
+        places = [i for i, item in enumerate(start.inputs) if isinstance(item, torch.Tensor)]
+        probe = torch.empty(0, device="cpu")
+        tensors = [(probe, frozenset[int]()), *((start.inputs[i], dynamic_axes[i]) for i in places)]
+        return Variant(
+            modes=self._modes,
+            guard=guard,
+            check_tensors=_torch.tensor_check(tensors),
+            probe=probe,
+            program=program,
+            effects=effects,
+            paths=start.paths,
+            from_arguments=start.from_arguments,
+            tensor_paths=[start.paths[i] for i in places],
+        )

@@ -1,0 +1,49 @@
+"""One recording of a captured function, as the native module replays it."""
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from sirocco import _native, _torch
+
+type Arguments = tuple[Any, ...]
+type Keywords = dict[str, Any]
+
+
+class Check(enum.IntEnum):
+    """What a warm call checks, in order."""
+
+    MODES = 1
+    STATE = 2
+    TENSORS = 3
+    PROGRAM = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    modes: tuple[_torch.Mode, ...]
+    guard: _native.Guard
+    # Checks the kinds and fixed sizes of `probe` and then of the tensors among the inputs. Through
+    # `probe`, it sees inference mode and its like even in a call that has no tensors.
+    check_tensors: Callable[..., bool]
+    probe: torch.Tensor
+    program: _native.Program  # From the inputs to the leaves that `effects` takes.
+    effects: _native.Effects
+    paths: Sequence[str]  # Of the inputs.
+    from_arguments: Sequence[bool]
+    tensor_paths: Sequence[str]
+
+    def explain_miss(self, check: int, detail: Any, args: Arguments, kwargs: Keywords) -> str:
+        """`detail` is the tensors that were checked, or the program's reason."""
+        if check == Check.MODES:
+            changed = (mode.explain() for mode in self.modes if mode.getter() != mode.value)
+            return next(changed, "a mode of torch's changed")
+        if check == Check.STATE:
+            return self.guard.explain_miss(args, kwargs) or "Python's state changed"
+        if check == Check.TENSORS:
+            names = ["the mode", *self.tensor_paths]
+            return _torch.explain_tensors(self.check_tensors, detail, names)
+        return str(detail or "a guard on a size or value failed")

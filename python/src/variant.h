@@ -1,0 +1,44 @@
+// One recording of a captured function, and its warm call.
+#pragma once
+
+#include "python/src/callable_type.h"
+#include "python/src/program.h"
+#include "python/src/state/effects.h"
+#include "python/src/state/guard.h"
+
+namespace sirocco::python {
+
+// Which check a call failed, in the order in which they are made.
+struct Miss {
+  enum Check : uint8_t { kNone, kModes, kState, kTensors, kProgram };
+  Check check = kNone;
+  nb::object detail;  // The tensors, or a checker's reason.
+  Mismatch status;
+};
+
+class Variant {
+ public:
+  // `record` is a sirocco.capturing.variant.Variant, whose fields never change.
+  explicit Variant(nb::object record);
+
+  // Gives the call's result, or nothing, having done nothing.
+  nb::object Replay(CallArguments arguments, Miss& miss) const;
+  nb::handle record() const { return record_; }
+
+  bool was_used = false;
+
+ private:
+  bool ModesHold() const;
+  nb::object TensorsOf(const Match& match) const;
+  bool Run(const Match& match, Results& leaves, Miss& miss) const;
+
+  nb::object record_;  // It owns the rest.
+  nb::handle modes_;
+  nb::handle check_tensors_;
+  nb::handle probe_;
+  Guard* guard_;
+  const Effects* effects_;
+  const Program* program_;
+};
+
+}  // namespace sirocco::python
