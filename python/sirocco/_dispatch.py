@@ -180,7 +180,7 @@ def make_dataless[T: torch.Tensor](
     kind: type[T], shape: Sequence[int], dtype: torch.dtype, device: torch.device
 ) -> T:
     """A tensor about whose sizes and strides C++ asks the mode."""
-    tensor: T = torch.Tensor._make_wrapper_subclass(  # type: ignore[assignment]
+    tensor: T = torch.Tensor._make_wrapper_subclass(
         kind, shape, dtype=dtype, device=device, dispatch_sizes_strides_policy="sizes"
     )
     return tensor

@@ -77,12 +77,13 @@ def _multi_head_attention(
 
 
 def _encoder_layer(x: Tensor, *args: Any) -> Tensor:
-    attention, (use_gelu, norm_first, eps) = args[:6], args[6:9]
+    width, heads, *weights, use_gelu, norm_first, eps = args[:9]
     first_norm, second_norm, up, down = (args[i : i + 2] for i in range(9, 17, 2))
     mask, mask_type = (*args[17:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        return _multi_head_attention(x, x, x, *attention, mask, False, False, mask_type)[0]
+        options: Any = {"mask": mask, "need_weights": False, "mask_type": mask_type}
+        return _multi_head_attention(x, x, x, width, heads, *weights, **options)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         return F.linear((F.gelu if use_gelu else F.relu)(F.linear(x, *up)), *down)

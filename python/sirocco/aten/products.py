@@ -46,7 +46,7 @@ def _mm(call: Call, a: Value, b: Value) -> Value:
 @rule("matmul.default")
 def _any_matmul(call: Call, a: Value, b: Value) -> Value:
     if b.rank == 1:
-        return _any_matmul(call, a, b.unsqueeze(1)).reshape(call.result.shape)
+        return _matmul(a.with_rank(max(a.rank, 2)), b.unsqueeze(1)).reshape(call.result.shape)
     if a.rank == 1:
         return _matmul(a.unsqueeze(0), b).reshape(call.result.shape)
     return _matmul(a, b)

@@ -28,10 +28,7 @@ class Varying:
     current: Any
     recipe: tuple[Any, ...] | None  # An op and its operands; None for an input.
 
-    @property
-    def node(self) -> Node:
-        """What torch's C++ works with."""
-        return Node(self)
+    node: Any = property(lambda self: Node(self))  # What torch's C++ works with.
 
     @property
     def description(self) -> Any:
@@ -41,7 +38,7 @@ class Varying:
         return self.symbols.pin(self)
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(calculate("ne", self, 0))
 
     def __pos__(self) -> Any:
         return self
@@ -200,7 +197,7 @@ class Float(Computed, torch.SymFloat):
         op, *operands = self.recipe or ("",)
         if op not in ("div", "mul"):
             return None
-        ratios = []
+        ratios: list[tuple[Any, Any]] = []
         for each in operands:
             if type(each) is Integer and not each.is_free:
                 ratios.append((each, 1))

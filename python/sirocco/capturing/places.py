@@ -9,7 +9,7 @@ import torch
 
 from sirocco import _dispatch, errors
 
-_LIBRARIES = tuple(os.path.dirname(each.__file__) + os.sep for each in (torch, errors))  # type: ignore[type-var]
+_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, errors.__file__))
 
 
 class Place(NamedTuple):

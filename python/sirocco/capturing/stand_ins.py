@@ -157,7 +157,8 @@ def result_layout(shape: Shape, example: Spec, operands: Sequence[Handle]) -> La
     if tuple(map(current, shape)) != example.shape:
         return None
     shape = without_empty_axes(shape)
-    strides = dense_strides(shape, stride_order(example.shape, example.strides))
+    sizes: Any = example[2:]
+    strides = dense_strides(shape, stride_order(*sizes))
     if not same_addresses(example.shape, tuple(map(current, strides)), example.strides):
         return None
     hidden = [axis for axis, size in enumerate(shape) if varies(size) and current(size) == 1]

@@ -20,7 +20,7 @@ _VIEWS = (Role.VIEW, Role.RESTRIDE, Role.QUESTION)
 class Written(NamedTuple):
     """A result that is one of the operands that the op wrote."""
 
-    index: int
+    position: int  # Among those.
 
 
 class Entry(NamedTuple):
@@ -101,15 +101,15 @@ class Tape(Watcher):
         """None once the call cannot be replayed."""
         if self.refusal is not None:
             return None
-        for each in operands:
-            if type(each) not in _PLAIN_TYPES or each.layout != torch.strided or each.is_nested:
-                return self._refuse(f"{op.name()}: an operand is not a plain strided tensor")
-        traits = traits_of(op, args, kwargs)
-        if traits.role is Role.REFUSED:
-            return self._refuse(f"{traits.name}: {traits.reason}")
-        if _dispatch.is_forward_ad_on():
-            return self._refuse("forward-mode AD is on, and a graph would drop its tangents")
-        return traits
+        if not all(map(_is_ordinary, operands)):
+            self._refuse(f"{op.name()}: an operand is not a plain strided tensor")
+        elif (traits := traits_of(op, args, kwargs)).role is Role.REFUSED:
+            self._refuse(f"{traits.name}: {traits.reason}")
+        elif _dispatch.is_forward_ad_on():
+            self._refuse("forward-mode AD is on, and a graph would drop its tangents")
+        else:
+            return traits
+        return None
 
     def _refuse(self, reason: str) -> None:
         if self.refusal is None:
@@ -146,6 +146,10 @@ class Tape(Watcher):
         else:
             self.entries.append(entry_for(op, described, result, targets))
         return result
+
+
+def _is_ordinary(tensor: torch.Tensor) -> bool:
+    return type(tensor) in _PLAIN_TYPES and tensor.layout == torch.strided and not tensor.is_nested
 
 
 def _problem_with(

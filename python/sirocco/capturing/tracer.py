@@ -139,7 +139,7 @@ class Tracer:
     def give(self, results: Any, targets: Sequence[torch.Tensor] = ()) -> Any:
         """Tensors for the user's code. Nothing reads their elements."""
         if type(results) is Written:
-            return targets[results.index]
+            return targets[results.position]
         if type(results) is list:
             return [self.give(each, targets) for each in results]
         if type(results) is not Handle:
