@@ -17,6 +17,7 @@ from sirocco.capturing.state import NotReplayable, Snapshot, Usage, observe
 from sirocco.capturing.tape import Tape
 from sirocco.capturing.variant import Arguments, Keywords, Variant
 from sirocco.errors import Unsupported
+from sirocco.forms import stride_order
 from sirocco.options import Options
 
 
@@ -27,6 +28,7 @@ class Changes:
     numbers: set[str] = field(default_factory=set)
     axes: dict[str, frozenset[int]] = field(default_factory=dict)
     _shapes: dict[str, Sequence[int]] = field(default_factory=dict)
+    _strides: dict[str, Sequence[int]] = field(default_factory=dict)
 
     def note_shapes(self, paths: Sequence[str], inputs: Sequence[Any]) -> None:
         for path, item in zip(paths, inputs, strict=True):
@@ -34,11 +36,23 @@ class Changes:
                 continue
             shape = item.shape
             older, self._shapes[path] = self._shapes.get(path, shape), shape
+            strides, self._strides[path] = self._strides.get(path, item.stride()), item.stride()
             if len(older) != len(shape):
                 self.axes.pop(path, None)
             elif older != shape:
                 changed = {axis for axis, size in enumerate(shape) if size != older[axis]}
                 self.axes[path] = self.axes.get(path, frozenset()) | changed
+            elif strides != item.stride():
+                # Such as the last few columns of a tensor that grows.
+                moved = _gaps_that_changed(shape, strides, item.stride())
+                self.axes[path] = self.axes.get(path, frozenset()) | moved
+
+
+def _gaps_that_changed(shape: Sequence[int], old: Sequence[int], new: Sequence[int]) -> set[int]:
+    """The axes whose strides differ, unless the order of the axes does."""
+    if stride_order(shape, old) != stride_order(shape, new):
+        return set()
+    return {axis for axis, size in enumerate(shape) if size > 1 and old[axis] != new[axis]}
 
 
 class Recording:
@@ -63,7 +77,8 @@ class Recording:
                 changes.numbers.update(self._before.changed_numbers(latest.guard))
         except NotReplayable as refusal:
             self._before = refusal
-        with observe(branches=latest is not None) as self.usage, self.tape:
+        self._is_first = latest is None
+        with observe(branches=not self._is_first) as self.usage, self.tape:
             return self._function(*self._args, **self._kwargs)
 
     def conclude(
@@ -81,9 +96,10 @@ class Recording:
             start = self._snapshot(changes.numbers)
             changes.note_shapes(start.paths, start.inputs)
             axes = [changes.axes.get(path, frozenset()) for path in start.paths]
-            if any(axes) or not all(isinstance(item, torch.Tensor) for item in start.inputs):
+            has_numbers = not all(isinstance(item, torch.Tensor) for item in start.inputs)
+            if not self._is_first and (any(axes) or has_numbers or self.tape.read):
                 try:
-                    return self._rehearse(start, axes)
+                    return self._rehearse(start, axes, reads_vary=True)
                 except (Mismatch, NotReplayable, Unsupported):
                     self.pins = True
                     start = self._snapshot(set())
@@ -94,9 +110,11 @@ class Recording:
     def _snapshot(self, varying: set[str]) -> Snapshot:
         return Snapshot(self.usage, self._function, self._args, self._kwargs, varying)
 
-    def _rehearse(self, start: Snapshot, axes: Sequence[frozenset[int]]) -> Variant:
+    def _rehearse(
+        self, start: Snapshot, axes: Sequence[frozenset[int]], reads_vary: bool = False
+    ) -> Variant:
         given = [Given(*each) for each in zip(start.paths, start.inputs, axes, strict=True)]
-        rehearsal = Rehearsal(self.tape, given, *self._settings)
+        rehearsal = Rehearsal(self.tape, given, *self._settings, reads_vary)
         try:
             args, kwargs = start.substitute(rehearsal.stand_ins)
             with observe(within=self.usage, branches=rehearsal.is_symbolic) as usage, rehearsal:
