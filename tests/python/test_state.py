@@ -391,7 +391,7 @@ COUNTER = itertools.count()
         (lambda x: sorted([8], key=random.getrandbits), "getrandbits"),
         (lambda x: list(map(getattr, [Scaled], ["offset"])), "getattr"),
         (lambda x: operator.attrgetter("offset")(Scaled), "attrgetter"),
-        (lambda x: "{0.offset}".format(Scaled), "str.format"),  # noqa: UP032
+        (lambda x: "{.offset}".format(Scaled), "str.format"),  # noqa: UP032
         (lambda x: globals()["SCALE"], "globals"),
         (lambda x: eval("SCALE"), "eval"),
         (lambda x: sys.modules[str(x.dtype)[:5]], "sys.modules"),

@@ -296,7 +296,7 @@ _ROOTS = {
 _FROZEN = re.compile(r"<frozen (.*)>")
 # The tape, the rehearsal and their stand-ins, none of which calls the user's code.
 _RECORDER = re.compile(
-    r"sirocco/(_dispatch|capturing/(tape|rehearsal|tracer|stand_ins|numbers))\.py"
+    r"sirocco/(_dispatch|_torch|capturing/(tape|rehearsal|tracer|stand_ins|numbers))\.py"
 )
 _IGNORED = ("sirocco/", "torch/_ops.py", "torch/_library/")
 # These keep caches or choose among kernels, but give the same answer each time.

@@ -61,14 +61,34 @@ class Usage:
     """What one call ran, on its own thread."""
 
     def __init__(self) -> None:
-        self.refusals: list[Refusal] = []  # A first call's may be only lazy set-up.
         self.branches: Hashable = None
-        self.layers: list[tuple[Module, Module | None]] = []  # Each with its caller.
+        # A usage outlives its call, and must not keep a layer that has since been replaced.
+        self._refusals: list[tuple[str, str, int, list[weakref.ref[Module]]]] = []
+        self._layers: dict[tuple[int, int], list[weakref.ref[Module]]] = {}
         self._uses = _native.Uses()
         self._uses.attributes.update(purity.IMPLICIT_NAMES)
         self._settings = torch_purity.Settings()
         self._left_changed: str | None = None
         self._snapshot: Callable[[], Snapshot | None] = lambda: None
+
+    @property
+    def refusals(self) -> list[Refusal]:
+        """A first call's may be only lazy set-up."""
+        return [Refusal(*each[:3], _alive(each[3])) for each in self._refusals]
+
+    @property
+    def layers(self) -> list[tuple[Module, Module | None]]:
+        """Each module that was called and still exists, with the innermost one that called it."""
+        chains = map(_alive, self._layers.values())
+        return [
+            (chain[-1], chain[-2] if len(chain) > 1 else None)
+            for chain, references in zip(chains, self._layers.values(), strict=True)
+            if references[-1]() is not None
+        ]
+
+
+def _alive(references: Sequence[weakref.ref[Module]]) -> tuple[Module, ...]:
+    return tuple(module for each in references if (module := each()) is not None)
 
 
 class observe:
@@ -84,7 +104,6 @@ class observe:
             raise ValueError("a rehearsal needs a snapshot of the usage that it is within")
         self._branches = branches
         self._usage = Usage()
-        self._met: set[tuple[int, int]] = set()
 
     def __enter__(self) -> Usage:
         uses, start = self._usage._uses, self._start
@@ -104,16 +123,16 @@ class observe:
         usage.branches = digest if self._branches else None
         usage._left_changed = usage._settings.left_changed()
         is_interrupted = error is not None and not isinstance(error, Exception | _Stop)
-        if self._start is not None and usage.refusals and not is_interrupted:
+        if self._start is not None and usage._refusals and not is_interrupted:
             raise NotReplayable(usage.refusals[0]) from None
 
     # The native observer calls these.
 
     def refuse(self, reason: str, layers: tuple[Module, ...]) -> None:
-        if len(self._usage.refusals) < _MOST_REFUSALS:
+        if len(self._usage._refusals) < _MOST_REFUSALS:
             frame = _users_frame(sys._getframe(1))
-            refusal = Refusal(reason, frame.f_code.co_filename, frame.f_lineno, layers)
-            self._usage.refusals.append(refusal)
+            place = frame.f_code.co_filename, frame.f_lineno
+            self._usage._refusals.append((reason, *place, list(map(weakref.ref, layers))))
         if self._start is not None:
             raise _Stop
 
@@ -121,9 +140,8 @@ class observe:
         return purity.ask(callee, count, first, self._usage._settings)
 
     def meet(self, layer: Module, caller: Module | None) -> None:
-        if (id(layer), id(caller)) not in self._met:
-            self._met.add((id(layer), id(caller)))
-            self._usage.layers.append((layer, caller))
+        chain = (layer,) if caller is None else (caller, layer)
+        self._usage._layers[id(layer), id(caller)] = list(map(weakref.ref, chain))
 
 
 def _users_frame(innermost: types.FrameType) -> types.FrameType:

@@ -127,6 +127,18 @@ Change Compare(const Heap& heap, int at) {
   return ChangeBetween(heap, at, before, after);
 }
 
+void SetForeignEditsAside(const Uses& uses, Change& change) {
+  const auto is_foreign = [&](const Entry& edit) {
+    if (edit.access != Access::kItem || uses.stored.contains(edit.key)) {
+      return false;
+    }
+    change.foreign = edit.key;
+    return true;
+  };
+  std::erase_if(change.redo, is_foreign);
+  std::erase_if(change.undo, is_foreign);
+}
+
 void WriteAll(const Change& change, const std::vector<Entry>& edits) {
   for (const Entry& edit : edits) {
     Write(change.kind, change.target.ptr(), edit.access, edit.index,
@@ -151,7 +163,9 @@ std::vector<Change> FindChanges(const Heap& heap) {
     const Heap::Node& node = heap.node(at);
     if (node.filter.may_grow || IsUntouched(heap, node)) continue;
     Change change = Compare(heap, at);
-    if (!change.redo.empty()) changes.push_back(std::move(change));
+    if (change.redo.empty()) continue;
+    if (!node.filter.whole) SetForeignEditsAside(*heap.uses(), change);
+    changes.push_back(std::move(change));
   }
   return changes;
 }

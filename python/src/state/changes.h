@@ -19,6 +19,9 @@ struct Change {
   Kind kind;
   std::vector<Entry> redo;
   std::vector<Entry> undo;
+  // An attribute that changed under a name that the call never assigned. That
+  // was another thread's doing, so it is in neither list.
+  nb::object foreign;
 };
 
 // The writes that take `node` from one of these contents to the other.

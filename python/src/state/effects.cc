@@ -30,6 +30,13 @@ class Effects::Planner {
   }
 
   void PlanStores(const Change& change) {
+    if (change.foreign.is_valid()) {
+      throw Obstacle(absl::StrCat(
+          "something else changed ",
+          heap_.trail().Path(Trail::StepTo(change.node, Access::kItem, 0,
+                                           change.foreign.ptr())),
+          " while it ran"));
+    }
     const Heap::Node& node = heap_.node(change.node);
     Step step = {.kind = change.kind,
                  .target = node.is_root ? Constant(change.target.ptr())

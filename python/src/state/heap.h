@@ -88,6 +88,7 @@ class Heap {
   const std::deque<Slot>& slots() const { return slots_; }
   // The node of each input.
   const std::vector<int>& inputs() const { return inputs_; }
+  const Uses* uses() const { return options_.uses.get(); }
   const Trail& trail() const { return trail_; }
   static Trail::Step StepTo(const Slot& slot);
   Rules& rules() { return rules_; }

@@ -138,6 +138,7 @@ bool Observer::Interpret(Code& code, int at) {
       LoadGlobal(code, at);
       break;
     case Op::kStoreGlobal:
+      uses_->stored.add(nb::handle(operand));
       LookUp(code.globals.ptr(), operand, false);
       break;
     case Op::kAttribute:
@@ -282,7 +283,7 @@ void Observer::CallWithName(const Bytecode& bytecode, int at, Role role,
                               : nb::object();
   const bool stores = role != Role::kGetAttribute;
   if (name.is_valid() && PyUnicode_CheckExact(name.ptr())) {
-    if (PyModule_CheckExact(subject)) {
+    if (PyModule_CheckExact(subject) && !stores) {
       return LookUp(PyModule_GetDict(subject), name.ptr(), true);
     }
     UseAttribute(name.ptr(), stores);

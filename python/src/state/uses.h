@@ -20,7 +20,7 @@ struct Lookup {
 
 struct Uses {
   nb::set attributes;  // Of any object: the receiver is seldom known.
-  nb::set stored;      // Those of them that were assigned or deleted.
+  nb::set stored;      // The attributes and globals assigned or deleted.
   std::vector<Lookup> lookups;
   // Addresses only, which keep nothing alive. A stale one makes a walk longer.
   absl::flat_hash_set<PyObject*> code;
