@@ -222,7 +222,11 @@ def test_output_happens_once(x, capsys):
     logger = logging.Logger("capture")
     logger.addFilter(records.append)
 
-    for effect in (lambda: print("a"), lambda: logger.info("b"), lambda: warnings.warn("c", stacklevel=1)):
+    for effect in (
+        lambda: print("a"),
+        lambda: logger.info("b"),
+        lambda: warnings.warn("c", stacklevel=1),
+    ):
         fast = sirocco.capture(lambda x, effect=effect: (effect(), x + 1))
         with warnings.catch_warnings(record=True) as shown:
             warnings.simplefilter("always")
@@ -297,7 +301,9 @@ def test_a_store_before_a_branch_on_a_value(x):
         y = torch.full_like(x, start)
         fast(y, state)
         assert state["calls"] == step
-        assert_same((y, state["last"]), (torch.full_like(x, start + 1), y * (2 if start > 0 else 3)))
+        assert_same(
+            (y, state["last"]), (torch.full_like(x, start + 1), y * (2 if start > 0 else 3))
+        )
 
 
 def test_changes_to_tensors_and_to_torch(x):
@@ -357,7 +363,7 @@ def test_replaced_things_are_freed(x):
     y = x.clone()
     fast = warmed(model, y)
     gone = list(map(weakref.ref, (y, model.fc, model.fc.weight, model.shift, fast(y))))
-    model.fc, model.shift, y = nn.Linear(4, 4).to(x.device), x[0], None
+    model.fc, model.shift, y = nn.Linear(4, 4).to(x.device).eval(), x[0], None
     assert [each() for each in gone] == [None] * 5
     replays(fast, x)
     gone = weakref.ref(model)
