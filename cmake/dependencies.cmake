@@ -118,6 +118,8 @@ sirocco_wheel_headers(sirocco_cuda_headers
 sirocco_wheel_headers(sirocco_cuda_headers
   nvidia-cuda-nvrtc 13.2.86 nvidia/cu13/include nvrtc.h)
 sirocco_wheel_headers(sirocco_cuda_headers
+  nvidia-nvtx 13.2.86 nvidia/cu13/include nvtx3/nvToolsExt.h)
+sirocco_wheel_headers(sirocco_cuda_headers
   nvidia-cublas 13.4.3.11 nvidia/cu13/include cublasLt.h)
 sirocco_wheel_headers(sirocco_cuda_headers
   nvidia-cudnn-cu13 9.28.1.4 nvidia/cudnn/include cudnn.h)

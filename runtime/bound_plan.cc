@@ -31,6 +31,7 @@ class Binder {
                                BindView(output));
     }
     SIROCCO_RETURN_IF_ERROR(ScheduleHostMemory());
+    bound_->symbols.assign(symbols_.begin(), symbols_.end());
     return std::move(bound_);
   }
 
@@ -137,13 +138,13 @@ class Binder {
                               fault.problem, culprit, fault.limit.offset())));
     };
     launches_.push_back(std::move(launch));
+    bound_->stages.back().launched_steps.push_back(static_cast<int>(index));
     return absl::OkStatus();
   }
 
   absl::Status EndSegment() {
     if (launches_.empty()) return absl::OkStatus();
     Stage& stage = bound_->stages.back();
-    stage.launch_count = std::ssize(launches_);
     SIROCCO_ASSIGN_OR_RETURN(stage.segment,
                              loaded_.devices[stage.device].device->Prepare(
                                  std::exchange(launches_, {}), in_arena_));

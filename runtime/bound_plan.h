@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -10,6 +11,8 @@
 #include "runtime/device.h"
 
 namespace sirocco {
+
+struct Label;
 
 // A plan, its machine code and the devices that it runs on.
 struct LoadedPlan {
@@ -46,8 +49,8 @@ struct Stage {
   std::vector<BoundView> allocations;  // Made by the host beforehand.
   int device = 0;
   std::unique_ptr<Segment> segment;
-  int64_t launch_count = 0;
-  const Step* step = nullptr;  // Of a host call or transfer.
+  std::vector<int> launched_steps;  // Of the plan, for each launch.
+  const Step* step = nullptr;       // Of a host call or transfer.
   std::vector<BoundView> operands;
   std::vector<BoundView> results;
   int64_t transfer_bytes = 0;
@@ -70,6 +73,11 @@ struct BoundPlan {
   std::vector<int64_t> arena_bytes;  // By device.
   std::vector<Stage> stages;
   std::vector<BoundView> outputs;
+
+  // For profilers. The first call that is watched labels each step.
+  std::vector<int64_t> symbols;
+  mutable std::once_flag labelled;
+  mutable std::vector<std::shared_ptr<const Label>> labels;
 };
 
 }  // namespace sirocco

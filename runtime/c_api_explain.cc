@@ -2,6 +2,8 @@
 #include <utility>
 
 #include "runtime/c_api_internal.h"
+#include "runtime/report/report.h"
+#include "sirocco/c_profile.h"
 #include "symbolic/status.h"
 
 namespace sirocco::c_api {
@@ -29,6 +31,8 @@ class OwnedExplanation : public sirocco_explanation {
     host_call_count = text_.host_calls.size();
   }
 
+  const Explanation& text() const { return text_; }
+
  private:
   const char* const* List(const std::vector<std::string>& strings) {
     std::vector<const char*>& list = lists_.emplace_back();
@@ -40,6 +44,29 @@ class OwnedExplanation : public sirocco_explanation {
   std::vector<sirocco_kernel_report> kernels_;
   std::vector<std::vector<const char*>> lists_;
 };
+
+sirocco_status* WriteReport(const sirocco_report& from,
+                            std::string (*format)(const Report&),
+                            sirocco_writer output) {
+  return Guarded([&] {
+    Report report;
+    for (const auto* graph : absl::Span(from.graphs, from.graph_count)) {
+      report.graphs.push_back(
+          &static_cast<const OwnedExplanation*>(graph)->text());
+    }
+    const auto text_of = [](const char* text) {
+      return std::string(absl::NullSafeStringView(text));
+    };
+    for (const auto& remark : absl::Span(from.remarks, from.remark_count)) {
+      report.remarks.push_back({text_of(remark.host_call),
+                                text_of(remark.reason),
+                                text_of(remark.advice)});
+    }
+    const std::string text = format(report);
+    output.write(output.context, text.data(), text.size());
+    return absl::OkStatus();
+  });
+}
 
 }  // namespace
 
@@ -64,6 +91,16 @@ sirocco_status* sirocco_explain(sirocco_runtime* runtime,
 
 void sirocco_explanation_free(sirocco_explanation* explanation) {
   delete static_cast<OwnedExplanation*>(explanation);
+}
+
+sirocco_status* sirocco_report_write_text(const sirocco_report* report,
+                                          sirocco_writer output) {
+  return WriteReport(*report, ToText, output);
+}
+
+sirocco_status* sirocco_report_write_dot(const sirocco_report* report,
+                                         sirocco_writer output) {
+  return WriteReport(*report, ToDot, output);
 }
 
 }  // extern "C"

@@ -11,6 +11,8 @@
 #include "kernels/jit.h"
 #include "runtime/cpu_device_memory.h"
 #include "runtime/cpu_device_segment.h"
+#include "runtime/environment.h"
+#include "runtime/profile/perf_map.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
@@ -58,6 +60,9 @@ class CpuCall final : public DeviceCall {
   void* arena() override;
   absl::Status Run(const Segment& segment,
                    absl::Span<void* const> pointers) override;
+  absl::Status RunObserved(const Segment& segment,
+                           absl::Span<void* const> pointers,
+                           LaunchObserver& observer) override;
   absl::Status Copy(void* to, DeviceId to_device, const void* from,
                     DeviceId from_device, int64_t bytes) override;
 
@@ -86,6 +91,13 @@ absl::Status CpuCall::Run(const Segment& segment,
                           absl::Span<void* const> pointers) {
   return static_cast<const CpuSegment&>(segment).Run(pointers, host_,
                                                      memory_.scratch);
+}
+
+absl::Status CpuCall::RunObserved(const Segment& segment,
+                                  absl::Span<void* const> pointers,
+                                  LaunchObserver& observer) {
+  return static_cast<const CpuSegment&>(segment).RunObserved(
+      pointers, host_, memory_.scratch, observer);
 }
 
 absl::Status CpuCall::Copy(void* to, DeviceId to_device, const void* from,
@@ -126,8 +138,10 @@ class CpuDevice final : public Device {
                                CompileToObject(std::move(module), options_));
       StoreObject(cache, *object);
     }
-    SIROCCO_ASSIGN_OR_RETURN(std::unique_ptr<JitCode> code,
+    SIROCCO_ASSIGN_OR_RETURN(std::shared_ptr<const JitCode> code,
                              JitCode::Load(*object));
+    if (names_for_perf_)
+      SIROCCO_RETURN_IF_ERROR(perf_map_.Add(name, *object, code));
     for (const std::string& function : compiled->schedule.functions) {
       SIROCCO_ASSIGN_OR_RETURN(void* address, code->Find(function));
       compiled->functions.push_back(reinterpret_cast<CpuFunction>(address));
@@ -167,6 +181,8 @@ class CpuDevice final : public Device {
   const JitOptions options_;
   const DiskCache cache_;
   IdlePool<CallMemory> pool_;
+  const bool names_for_perf_ = Environment::Read().perf_map;
+  PerfMap perf_map_;
 };
 
 }  // namespace

@@ -1,11 +1,15 @@
 #include "runtime/cpu_device_segment.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <limits>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <utility>
 
+#include "runtime/launch_observer.h"
 #include "runtime/thread_pool.h"
 #include "symbolic/status.h"
 
@@ -39,6 +43,9 @@ struct CpuAgenda {
   int64_t shared_scratch_bytes = 0;
   int64_t thread_scratch_bytes = 0;
   CpuAgenda* next = nullptr;
+  // An agenda for each launch alone, made when a run is first observed.
+  mutable std::once_flag split;
+  mutable std::vector<std::unique_ptr<const CpuAgenda>> parts;
 };
 
 namespace {
@@ -242,6 +249,65 @@ class Team {
   std::atomic<bool> failed_ = false;
 };
 
+// `buffers` are those of the agenda's launches, end to end.
+absl::Status RunAgenda(const CpuAgenda& agenda, absl::Span<const int> buffers,
+                       absl::Span<void* const> pointers, ParallelFor* threads,
+                       PageBlock& scratch) {
+  const int64_t shares_bytes = agenda.threads * sizeof(Share);
+  const int64_t head_bytes =
+      RoundToPages(shares_bytes + buffers.size() * sizeof(void*));
+  SIROCCO_RETURN_IF_ERROR(
+      scratch.Reserve(head_bytes + agenda.shared_scratch_bytes +
+                      agenda.threads * agenda.thread_scratch_bytes));
+  const Workspace memory = {
+      reinterpret_cast<void**>(scratch.data() + shares_bytes),
+      scratch.data() + head_bytes,
+      scratch.data() + head_bytes + agenda.shared_scratch_bytes};
+  std::ranges::transform(buffers, memory.buffers,
+                         [&](int buffer) { return pointers[buffer]; });
+
+  if (threads == nullptr ||
+      (agenda.threads == 1 && agenda.cycles < kLongCycles)) {
+    Fault fault;
+    RunSteps(agenda.steps, memory, fault);
+    return fault.ToStatus();
+  }
+  Team team(agenda, memory, reinterpret_cast<Share*>(scratch.data()));
+  // A serial agenda has scratch for one, so whoever comes first takes it.
+  std::atomic<bool> taken = false;
+  threads->Run([&](int worker) {
+    if (agenda.threads > 1) return team.Work(worker);
+    if (!taken.exchange(true)) team.Work(0);
+  });
+  return team.FirstFault().ToStatus();
+}
+
+// Reports the time that each worker spends, other than the calling thread.
+class ObservedThreads final : public ParallelFor {
+ public:
+  ObservedThreads(ParallelFor& threads, LaunchObserver& observer)
+      : threads_(threads), observer_(observer) {}
+
+  int thread_count() const override { return threads_.thread_count(); }
+  void Run(absl::FunctionRef<void(int)> worker) override {
+    std::vector<std::pair<int64_t, TimeSpan>> shares(thread_count());
+    threads_.Run([&](int index) {
+      const int64_t start = Now();
+      worker(index);
+      shares[index] = {gettid(), {start, Now()}};
+    });
+    const int64_t caller = gettid();
+    for (const auto& [thread, interval] : shares) {
+      if (thread != 0 && thread != caller)
+        observer_.AddHelper(thread, interval);
+    }
+  }
+
+ private:
+  ParallelFor& threads_;
+  LaunchObserver& observer_;
+};
+
 }  // namespace
 
 CpuSegment::CpuSegment(std::vector<Launch> launches)
@@ -269,43 +335,45 @@ const CpuAgenda& CpuSegment::AgendaFor(int threads) const {
   return *agenda;
 }
 
+const CpuAgenda& CpuSegment::Choose(Host& host, ParallelFor*& threads) const {
+  if (serial_->cycles <= kCyclesToEnter) return *serial_;
+  threads = &host.threads();
+  const CpuAgenda& threaded = AgendaFor(threads->thread_count());
+  return threaded.cycles_saved > kCyclesToEnter ? threaded : *serial_;
+}
+
 absl::Status CpuSegment::Run(absl::Span<void* const> pointers, Host& host,
                              PageBlock& scratch) const {
   ParallelFor* threads = nullptr;
-  const CpuAgenda* agenda = serial_.get();
-  if (serial_->cycles > kCyclesToEnter) {
-    threads = &host.threads();
-    const CpuAgenda& threaded = AgendaFor(threads->thread_count());
-    if (threaded.cycles_saved > kCyclesToEnter) agenda = &threaded;
-  }
+  const CpuAgenda& agenda = Choose(host, threads);
+  return RunAgenda(agenda, buffers_, pointers, threads, scratch);
+}
 
-  const int64_t shares_bytes = agenda->threads * sizeof(Share);
-  const int64_t head_bytes =
-      RoundToPages(shares_bytes + buffers_.size() * sizeof(void*));
-  SIROCCO_RETURN_IF_ERROR(
-      scratch.Reserve(head_bytes + agenda->shared_scratch_bytes +
-                      agenda->threads * agenda->thread_scratch_bytes));
-  const Workspace memory = {
-      reinterpret_cast<void**>(scratch.data() + shares_bytes),
-      scratch.data() + head_bytes,
-      scratch.data() + head_bytes + agenda->shared_scratch_bytes};
-  std::ranges::transform(buffers_, memory.buffers,
-                         [&](int buffer) { return pointers[buffer]; });
-
-  if (threads == nullptr ||
-      (agenda->threads == 1 && agenda->cycles < kLongCycles)) {
-    Fault fault;
-    RunSteps(agenda->steps, memory, fault);
-    return fault.ToStatus();
-  }
-  Team team(*agenda, memory, reinterpret_cast<Share*>(scratch.data()));
-  // A serial agenda has scratch for one, so whoever comes first takes it.
-  std::atomic<bool> taken = false;
-  threads->Run([&](int worker) {
-    if (agenda->threads > 1) return team.Work(worker);
-    if (!taken.exchange(true)) team.Work(0);
+absl::Status CpuSegment::RunObserved(absl::Span<void* const> pointers,
+                                     Host& host, PageBlock& scratch,
+                                     LaunchObserver& observer) const {
+  ParallelFor* threads = nullptr;
+  const CpuAgenda& whole = Choose(host, threads);
+  std::call_once(whole.split, [&] {
+    whole.parts.resize(launches_.size());
+    for (size_t i = 0; i < launches_.size(); ++i) {
+      whole.parts[i] = MakeAgenda({&launches_[i], 1}, whole.threads);
+    }
   });
-  return team.FirstFault().ToStatus();
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    const CpuAgenda& part = *whole.parts[i];
+    std::optional<ObservedThreads> observed;
+    if (part.cycles_saved > 0 || part.cycles >= kLongCycles) {
+      observed.emplace(*threads, observer);
+    }
+    observer.Begin();
+    const absl::Status status =
+        RunAgenda(part, launches_[i].buffers, pointers,
+                  observed ? &*observed : nullptr, scratch);
+    observer.End();
+    SIROCCO_RETURN_IF_ERROR(status);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace sirocco

@@ -29,9 +29,14 @@ class CpuSegment final : public Segment {
   // count has been seen before, nothing is allocated.
   absl::Status Run(absl::Span<void* const> pointers, Host& host,
                    PageBlock& scratch) const;
+  // Cuts the work as Run does, but gathers the threads for each launch.
+  absl::Status RunObserved(absl::Span<void* const> pointers, Host& host,
+                           PageBlock& scratch, LaunchObserver& observer) const;
 
  private:
   const CpuAgenda& AgendaFor(int threads) const;
+  // Sets `threads`, unless the work is too small to ask the host for them.
+  const CpuAgenda& Choose(Host& host, ParallelFor*& threads) const;
 
   std::vector<Launch> launches_;
   std::vector<int> buffers_;  // Those of all launches, end to end.

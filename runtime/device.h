@@ -14,6 +14,8 @@
 
 namespace sirocco {
 
+class LaunchObserver;
+
 inline constexpr int64_t kArenaAlignment = 256;
 
 // A kernel's machine code, which lives as long as this object.
@@ -57,6 +59,13 @@ class DeviceCall {
   // A GPU only queues the work, and reports a fault from a later call.
   virtual absl::Status Run(const Segment& segment,
                            absl::Span<void* const> pointers) = 0;
+  // As Run, and with the same results, but one launch at a time. A device that
+  // cannot tell its launches apart shows none.
+  virtual absl::Status RunObserved(const Segment& segment,
+                                   absl::Span<void* const> pointers,
+                                   LaunchObserver& /*observer*/) {
+    return Run(segment, pointers);
+  }
   // Copies between this device and memory at `from` or `to`, in order with the
   // launches. CPU memory is free for other use on return.
   virtual absl::Status Copy(void* to, DeviceId to_device, const void* from,

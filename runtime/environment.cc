@@ -44,7 +44,10 @@ Environment Environment::Read() {
           .reproducer_dir = Variable("SIROCCO_REPRODUCER_DIR"),
           .dependent_launch = Variable("SIROCCO_DEPENDENT_LAUNCH") != "0",
           .cache_dir = CacheDir(),
-          .cache_bytes = CacheBytes()};
+          .cache_bytes = CacheBytes(),
+          .check = is_on("SIROCCO_CHECK"),
+          .nvtx = is_on("SIROCCO_NVTX"),
+          .perf_map = is_on("SIROCCO_PERF_MAP")};
 }
 
 void Environment::Log(absl::string_view line) const {

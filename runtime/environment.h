@@ -32,6 +32,12 @@ struct Environment {
   // there is none. SIROCCO_CACHE_MB bounds it, and 0 turns the cache off.
   std::string cache_dir;
   int64_t cache_bytes = 0;
+  // SIROCCO_CHECK=1: hosts compare each call with their own code.
+  bool check = false;
+  // SIROCCO_NVTX=1: each kernel is an NVTX range.
+  bool nvtx = false;
+  // SIROCCO_PERF_MAP=1: the CPU's kernels are named for Linux's perf.
+  bool perf_map = false;
 
   void Log(absl::string_view line) const;
 };

@@ -13,6 +13,7 @@
 #include "compiler/compiler.h"
 #include "runtime/environment.h"
 #include "runtime/kernel_cache.h"
+#include "runtime/profile/nvtx.h"
 #include "runtime/replay.h"
 #include "symbolic/status.h"
 
@@ -56,6 +57,7 @@ struct Runtime::State {
   DeviceFactory make_device;
   Environment environment = Environment::Read();
   std::shared_ptr<Stats> stats = std::make_shared<Stats>();
+  std::shared_ptr<Profiler> profiler = std::make_shared<Profiler>();
   Compiler compiler{{environment.dump_before, environment.dump_after,
                      environment.dump_wrap, environment.dump_rules,
                      WriteToStandardError}};
@@ -153,6 +155,10 @@ Runtime::Runtime(DeviceFactory make_device)
     : state_(std::make_shared<State>()) {
   state_->make_device = std::move(make_device);
   if (state_->environment.log) compiler().events().Subscribe({}, LogTime);
+  if (state_->environment.nvtx) {
+    profiler().Change(
+        [](Watchers& watchers) { watchers.nvtx_ranges = MakeNvtxRanges(); });
+  }
 }
 
 absl::StatusOr<std::shared_ptr<Device>> Runtime::GetDevice(DeviceId id) {
@@ -160,6 +166,8 @@ absl::StatusOr<std::shared_ptr<Device>> Runtime::GetDevice(DeviceId id) {
 }
 
 Stats& Runtime::stats() const { return *state_->stats; }
+
+Profiler& Runtime::profiler() const { return *state_->profiler; }
 
 Compiler& Runtime::compiler() { return state_->compiler; }
 
@@ -178,9 +186,9 @@ absl::StatusOr<std::unique_ptr<Program>> Runtime::Compile(Graph graph) {
   ++state.stats->recordings;
   absl::StatusOr<LoadedPlan> loaded = state.Compile(graph);
   if (!loaded.ok()) return state.WithReproducer(loaded.status(), graph);
-  SIROCCO_ASSIGN_OR_RETURN(
-      auto program,
-      MakeProgram(std::move(graph), *std::move(loaded), state.stats));
+  SIROCCO_ASSIGN_OR_RETURN(auto program,
+                           MakeProgram(std::move(graph), *std::move(loaded),
+                                       state.stats, state.profiler));
   ++state.stats->graphs_compiled;
   return program;
 }
@@ -188,11 +196,13 @@ absl::StatusOr<std::unique_ptr<Program>> Runtime::Compile(Graph graph) {
 absl::StatusOr<Explanation> Runtime::Explain(Graph graph,
                                              std::optional<DeviceId> device) {
   if (device) MoveToDevice(graph, *device);
-  Explanation explanation{.graph = ToString(graph)};
+  Explanation explanation{.graph = ToString(graph), .name = graph.name};
+  for (const auto& input : graph.inputs)
+    explanation.inputs.push_back(input.name);
   Compilation compilation{.graph = std::move(graph)};
   SIROCCO_RETURN_IF_ERROR(
       state_->RunPasses(compilation, {}, compiler().events()));
-  SIROCCO_ASSIGN_OR_RETURN(const LoadedPlan loaded, state_->Load(compilation));
+  SIROCCO_ASSIGN_OR_RETURN(LoadedPlan loaded, state_->Load(compilation));
   explanation.plan = ToString(loaded.plan);
   absl::flat_hash_map<std::string, size_t> reports;
   for (const Step& step : loaded.plan.steps) {
@@ -218,6 +228,7 @@ absl::StatusOr<Explanation> Runtime::Explain(Graph graph,
     }
     ++explanation.kernels[known->second].launches;
   }
+  explanation.steps = std::make_shared<Plan>(std::move(loaded.plan));
   return explanation;
 }
 

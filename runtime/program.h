@@ -17,7 +17,9 @@ namespace sirocco {
 
 class Compiler;
 class Events;
+class Profiler;
 struct Compilation;
+struct Plan;
 
 // Running totals.
 struct Stats {
@@ -43,6 +45,9 @@ struct Explanation {
   std::string plan;
   std::vector<KernelReport> kernels;
   std::vector<std::string> host_calls;
+  std::string name;                   // The graph's.
+  std::vector<std::string> inputs;    // Their names.
+  std::shared_ptr<const Plan> steps;  // What `plan` is the text of.
 };
 
 class Program {
@@ -76,6 +81,7 @@ class Runtime {
                                       std::optional<DeviceId> device = {});
   absl::StatusOr<std::shared_ptr<Device>> GetDevice(DeviceId id);
   Stats& stats() const;
+  Profiler& profiler() const;
 
   // The passes, rules and listeners of this runtime's compiles.
   Compiler& compiler();

@@ -5,10 +5,12 @@
 #include <mutex>
 #include <optional>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/folded_results.h"
 #include "runtime/overlap.h"
+#include "runtime/profile/watched_call.h"
 #include "symbolic/ops.h"
 #include "symbolic/status.h"
 
@@ -54,6 +56,14 @@ class Call {
     return host_.Return(outputs);
   }
 
+  absl::Status RunWatched(const BoundPlan& bound, const Profiler& profiler,
+                          const std::string& name) {
+    WatchedCall watched(profiler, loaded_.plan, bound);
+    watched_ = &watched;
+    const absl::Cleanup forget = [this] { watched_ = nullptr; };
+    return watched.Run(name, [&] { return Run(bound); });
+  }
+
  private:
   TensorRef At(const BoundView& view) const {
     TensorRef tensor = view.ToTensor();
@@ -80,12 +90,15 @@ class Call {
       Hold(view.buffer, tensor);
     }
     if (stage.segment != nullptr) {
-      stats_.kernel_launches.fetch_add(stage.launch_count,
+      stats_.kernel_launches.fetch_add(std::ssize(stage.launched_steps),
                                        std::memory_order_relaxed);
+      DeviceCall& device = *devices_[stage.device];
       SIROCCO_RETURN_IF_ERROR(
-          devices_[stage.device]->Run(*stage.segment, pointers_));
+          watched_ ? watched_->RunSegment(stage, device, pointers_)
+                   : device.Run(*stage.segment, pointers_));
     } else if (stage.step != nullptr) {
-      SIROCCO_RETURN_IF_ERROR(RunStep(stage));
+      const auto run = [&] { return RunStep(stage); };
+      SIROCCO_RETURN_IF_ERROR(watched_ ? watched_->RunStep(stage, run) : run());
     }
     for (const int buffer : stage.releases) Release(buffer);
     return absl::OkStatus();
@@ -129,6 +142,7 @@ class Call {
   const LoadedPlan& loaded_;
   Host& host_;
   Stats& stats_;
+  WatchedCall* watched_ = nullptr;
   absl::InlinedVector<void*, 32> pointers_;  // By buffer.
   absl::InlinedVector<void*, 32> owners_;
   absl::InlinedVector<int, 8> held_;
@@ -139,12 +153,14 @@ class Call {
 class CompiledProgram final : public Program {
  public:
   CompiledProgram(Graph graph, Signature signature, LoadedPlan loaded,
-                  std::shared_ptr<Stats> stats)
+                  std::shared_ptr<Stats> stats,
+                  std::shared_ptr<const Profiler> profiler)
       : graph_(std::move(graph)),
         signature_(std::move(signature)),
         loaded_(std::move(loaded)),
         folded_(loaded_),
         stats_(std::move(stats)),
+        profiler_(std::move(profiler)),
         inputs_(graph_.inputs.size()) {
     const Plan& plan = loaded_.plan;
     std::vector<bool> is_written(plan.buffers.size());
@@ -209,14 +225,19 @@ class CompiledProgram final : public Program {
       if (buffer >= 0) call.SetInput(buffer, arguments[i].tensor);
     }
     const BoundPlan& bound = found ? *found : *only_bound_;
-    if (folded_.empty()) return call.Run(bound);
+    const auto run = [&](const BoundPlan& plan) {
+      if (!profiler_->is_watched()) [[likely]]
+        return call.Run(plan);
+      return call.RunWatched(plan, *profiler_, graph_.name);
+    };
+    if (folded_.empty()) return run(bound);
     return folded_.Run(arguments, host,
                        [&](const auto& buffers, bool is_first) {
                          for (const auto& [buffer, data] : buffers)
                            call.SetInput(buffer, {data});
-                         if (!is_first) return call.Run(bound);
+                         if (!is_first) return run(bound);
                          const auto whole = BoundPlan::Make(loaded_, symbols);
-                         return whole.ok() ? call.Run(**whole) : whole.status();
+                         return whole.ok() ? run(**whole) : whole.status();
                        });
   }
 
@@ -278,6 +299,7 @@ class CompiledProgram final : public Program {
   LoadedPlan loaded_;
   FoldedResults folded_;
   std::shared_ptr<Stats> stats_;
+  std::shared_ptr<const Profiler> profiler_;
   std::vector<InputBuffer> inputs_;  // By position.
   bool writes_inputs_ = false;
   std::unique_ptr<const BoundPlan> only_bound_;
@@ -288,11 +310,12 @@ class CompiledProgram final : public Program {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Program>> MakeProgram(
-    Graph graph, LoadedPlan loaded, std::shared_ptr<Stats> stats) {
+    Graph graph, LoadedPlan loaded, std::shared_ptr<Stats> stats,
+    std::shared_ptr<const Profiler> profiler) {
   SIROCCO_ASSIGN_OR_RETURN(Signature signature, Signature::Of(graph));
-  auto program =
-      std::make_unique<CompiledProgram>(std::move(graph), std::move(signature),
-                                        std::move(loaded), std::move(stats));
+  auto program = std::make_unique<CompiledProgram>(
+      std::move(graph), std::move(signature), std::move(loaded),
+      std::move(stats), std::move(profiler));
   SIROCCO_RETURN_IF_ERROR(program->BindIfStatic());
   return program;
 }

@@ -10,7 +10,8 @@
 namespace sirocco {
 
 absl::StatusOr<std::unique_ptr<Program>> MakeProgram(
-    Graph graph, LoadedPlan loaded, std::shared_ptr<Stats> stats);
+    Graph graph, LoadedPlan loaded, std::shared_ptr<Stats> stats,
+    std::shared_ptr<const Profiler> profiler);
 
 // Runs the program, and gives kMismatch if it refuses the arguments.
 absl::Status TryProgram(const Program& program,

@@ -5,6 +5,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/profile/profiler.h"
 #include "symbolic/contexts.h"
 #include "symbolic/status.h"
 
@@ -52,6 +53,43 @@ int64_t LastUse(const std::shared_ptr<const Variant>& variant) {
   return variant->last_used;
 }
 
+std::string ToText(const SizeGuard& guard) {
+  const char* const relation = guard.relation == Requirement::kEqual
+                                   ? (guard.holds ? " == " : " != ")
+                                   : (guard.holds ? " <= " : " > ");
+  return absl::StrCat(guard.lhs.ToString(), relation, guard.rhs.ToString());
+}
+
+// Why the frame cannot go on with the variant that it is on, or else with the
+// one that was used last.
+std::string ExplainMiss(const Frame& frame, VariantSpan variants,
+                        const std::string& contexts) {
+  const Variant& variant =
+      frame.depth() > 0 ? *frame.variant()
+                        : **std::ranges::max_element(variants, {}, LastUse);
+  if (variant.contexts != contexts) {
+    return absl::StrCat("the contexts were [", variant.contexts, "] and are [",
+                        contexts, "]");
+  }
+  std::vector<int64_t> symbols(variant.form->symbols().size());
+  const absl::Status fit = variant.form->signature().Bind(
+      frame.arguments(), absl::MakeSpan(symbols));
+  if (!fit.ok()) return std::string(fit.message());
+  const Piece& piece = *variant.pieces[frame.depth()];
+  if (piece.value_read != frame.value_read()) {
+    return "a value that the body reads has changed";
+  }
+  for (const SizeGuard& guard : piece.size_guards) {
+    if (!guard.Passes(symbols)) return ToText(guard) + " no longer holds";
+  }
+  for (const auto& [weight, version] : piece.weight_guards) {
+    if (weight->version == version) continue;
+    return absl::StrCat("the weight '", weight->name,
+                        "' was dropped, or has another type");
+  }
+  return "a tensor that the body writes overlaps another";
+}
+
 }  // namespace
 
 absl::Status TracedFunction::Call(absl::Span<const CallArgument> arguments,
@@ -96,7 +134,17 @@ absl::StatusOr<TracedFunction::VariantsRef> TracedFunction::Extend(
   if (Choose(frame, *variants, KeyOf(contexts))) return variants;
   recorder_ = std::this_thread::get_id();
   const absl::Cleanup done = [this] { recorder_ = std::thread::id(); };
-  return Record(frame, contexts, *variants);
+  const Profiler& profiler = programs_->runtime().profiler();
+  if (profiler.has_timelines() && !variants->empty()) {
+    profiler.AddInstant(
+        {kGuardMissKind,
+         function_.name,
+         {{"reason", ExplainMiss(frame, *variants, KeyOf(contexts))}}});
+  }
+  const int64_t start = Now();
+  absl::StatusOr<VariantsRef> extended = Record(frame, contexts, *variants);
+  profiler.AddSpan({kRecordingKind, function_.name}, start);
+  return extended;
 }
 
 absl::StatusOr<TracedFunction::VariantsRef> TracedFunction::Record(

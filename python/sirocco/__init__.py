@@ -2,8 +2,9 @@
 "sirocco"."""
 
 from sirocco.capturing.captured import capture
-from sirocco.errors import Error, FallbackWarning, IndexOutOfRange, Unsupported
+from sirocco.errors import Error, FallbackWarning, IndexOutOfRange, Unsupported, WrongResult
 from sirocco.explanation import Explanation, explain
+from sirocco.profiling import Profile, profile
 from sirocco.runtime import stats
 
 __all__ = [
@@ -11,8 +12,11 @@ __all__ = [
     "Explanation",
     "FallbackWarning",
     "IndexOutOfRange",
+    "Profile",
     "Unsupported",
+    "WrongResult",
     "capture",
     "explain",
+    "profile",
     "stats",
 ]

@@ -1,8 +1,8 @@
 """Every use of torch's private names, but for those in _dispatch.py.
 
 The compiler's modules take seconds to load, so each is imported where it is used. The native
-module reads `torch`, `LIBRARY`, `find_allocator`, `raise_versions`, `reinterpret` and `view` from
-here.
+module reads `torch`, `LIBRARY`, `find_allocator`, `raise_versions`, `reinterpret`, `view` and the
+profiler's three names from here.
 """
 
 import functools
@@ -20,6 +20,11 @@ OpOverload = torch._ops.OpOverload
 _guards: Any = torch._C._dynamo.guards
 reinterpret = _guards._reinterpret_tensor
 raise_versions = torch._C._increment_version
+without_autocast = torch._C._DisableAutocast
+
+PROFILER_STATE = vars(torch.autograd.profiler)
+PROFILER_FLAG = "_is_profiler_enabled"
+ProfilerRange = torch._C._profiler._RecordFunctionFast
 
 type Ints = tuple[int, ...]
 type GraphCompiler = Callable[[torch.fx.GraphModule, Sequence[Any]], Callable[[list[Any]], Any]]
@@ -153,6 +158,22 @@ def graph_break(module: torch.fx.GraphModule) -> str | None:
         return None
     places = [f" at {frame.filename}:{frame.lineno}" for frame in cause.user_stack[-1:]]
     return f"Dynamo broke the graph{''.join(places)}: {cause.reason.strip().splitlines()[0]}"
+
+
+def recompile_reason() -> str | None:
+    """Which guard failed, if that is why Dynamo is tracing."""
+    from torch._dynamo.utils import get_metrics_context
+
+    context = get_metrics_context()
+    return context._metrics.get("recompile_reason") if context.in_progress() else None
+
+
+def traced_name() -> str | None:
+    """That of the function that Dynamo is tracing."""
+    from torch._dynamo.symbolic_convert import tls
+
+    tracer = getattr(tls, "current_tx", None)
+    return str(tracer.f_code.co_qualname) if tracer else None
 
 
 def guard_forward_ad() -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from sirocco import _native, _torch, aten, dynamo_graph, fx_pieces, runtime
+from sirocco import _native, _torch, aten, dynamo_graph, fx_pieces, profiling, runtime
 from sirocco.aot_repairs import Tracing
 from sirocco.errors import FallbackWarning, Refused, Unsupported
 from sirocco.explanation import note_break
@@ -34,8 +34,12 @@ def compile_graph(
     _torch.excuse_repeated_traces()
     if runtime.core.disabled:
         return _in_eager(module, "SIROCCO_DISABLE is set")
+    name = name or _torch.traced_name() or "graph"
+    if profiling.is_on() and (reason := _torch.recompile_reason()):
+        profiling.instant("guard miss", name, reason=reason)
     try:
-        return _Compilation(module, name or "graph", settings).compile(example_inputs)
+        with profiling.span("recording", name):
+            return _Compilation(module, name, settings).compile(example_inputs)
     except Exception as error:
         if settings.strict or _torch.is_dynamo_restart(error):
             raise

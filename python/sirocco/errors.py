@@ -19,6 +19,10 @@ class Refused(Error):
     """A call did nothing, since something that it relies on does not hold."""
 
 
+class WrongResult(AssertionError):
+    """SIROCCO_CHECK found that a compiled call differs from eager."""
+
+
 class FallbackWarning(UserWarning):
     """A graph runs in eager PyTorch."""
 

@@ -1,13 +1,18 @@
 """Shows what a call was compiled to."""
 
+import os
+import shutil
+import subprocess
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 
-from sirocco import _native, runtime
+from sirocco import _native, advice, runtime
+from sirocco.errors import Error
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class CompiledGraph:
 class Explanation:
     graphs: list[CompiledGraph]
     breaks: list[str]  # Why parts of the call ran in eager PyTorch.
+    text: str = field(repr=False)  # What `print` shows.
+    dot: str = field(repr=False)  # The picture, for Graphviz.
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -42,27 +49,40 @@ class Explanation:
         return [call for graph in self.graphs for call in graph.host_calls]
 
     def __str__(self) -> str:
-        totals: dict[str, list[Any]] = {
-            "graph": self.graphs,
-            "kernel": self.kernels,
-            "host call": self.host_calls,
-            "break": self.breaks,
-        }
-        lines = [", ".join(_count(len(items), noun) for noun, items in totals.items())]
-        for number, graph in enumerate(self.graphs):
-            lines.append(f"graph {number}")
-            for kernel in graph.kernels:
-                runs = _count(kernel.launches, "step")
-                lines.append(f"  kernel {kernel.name} on {kernel.device}, {runs}")
-                lines += [f"    {origin}" for origin in kernel.origins]
-            lines += [f"  host call {call}" for call in graph.host_calls]
-        lines += [f"break: {reason}" for reason in self.breaks]
-        return "\n".join(lines)
+        return self.text.rstrip("\n")
+
+    def draw(self, path: str | os.PathLike[str]) -> None:
+        """Writes the picture in the format of the path's suffix, such as .svg, .png or .dot."""
+        file = Path(path)
+        kind = file.suffix.removeprefix(".").lower()
+        if not kind:
+            raise ValueError(f"{file} has no suffix to name a format, such as .svg")
+        file.write_bytes(self.dot.encode() if kind in ("dot", "gv") else self._render(kind))
+
+    def _repr_svg_(self) -> str | None:
+        return self._render("svg").decode() if shutil.which("dot") else None
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """What a notebook shows if it has no picture."""
+        printer.text(str(self))
+
+    def _render(self, kind: str) -> bytes:
+        program = shutil.which("dot")
+        if program is None:
+            raise Error("drawing needs Graphviz's program `dot`; install the package graphviz")
+        done = subprocess.run([program, f"-T{kind}"], input=self.dot.encode(), capture_output=True)
+        if done.returncode != 0:
+            raise Error(f"Graphviz failed: {done.stderr.decode(errors='replace').strip()}")
+        return done.stdout
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+class _Remark(NamedTuple):
+    host_call: str | None
+    reason: str
+    advice: str
 
+
+HIDDEN = object()  # The notes of a program that is no part of the user's call.
 
 _watching = threading.RLock()
 
@@ -99,12 +119,24 @@ def explain(
             function(*args, **kwargs)
         finally:
             runtime.core.watcher = previous
-    reasons = [event if isinstance(event, str) else event.notes for event in seen]
-    graphs = [_report(event, target) for event in seen if not isinstance(event, str)]
-    return Explanation(graphs, [reason for reason in reasons if reason])
+    return _explanation(list(seen), target)
 
 
-def _report(program: _native.Program, device: torch.device | None) -> CompiledGraph:
-    report = program.explain(device)
+def _explanation(events: list[_native.Program | str], device: torch.device | None) -> Explanation:
+    events = [each for each in events if isinstance(each, str) or each.notes is not HIDDEN]
+    notes = (each if isinstance(each, str) else each.notes for each in events)
+    breaks = [note for note in notes if note]
+    reports = [each.explain(device) for each in events if not isinstance(each, str)]
+    remarks = [_Remark(None, reason, advice.for_break(reason)) for reason in breaks]
+    remarks += [
+        _Remark(str(call), *advice.for_host_call(call))
+        for report in reports
+        for call in report["host_functions"]
+    ]
+    text, dot = _native.write_report(runtime.core, [each["handle"] for each in reports], remarks)
+    return Explanation(list(map(_graph, reports)), breaks, text, dot)
+
+
+def _graph(report: dict[str, Any]) -> CompiledGraph:
     kernels = [Kernel(**kernel) for kernel in report["kernels"]]
     return CompiledGraph(report["graph"], report["plan"], kernels, report["host_calls"])

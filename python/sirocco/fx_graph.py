@@ -11,10 +11,10 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from sirocco import _native, _torch, aten
+from sirocco.checking import new_recorder
 from sirocco.errors import Unsupported
 from sirocco.graph import Origin
 from sirocco.options import Options
-from sirocco.recorder import Recorder
 
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
@@ -30,7 +30,7 @@ def compile_fx(
     _torch.describe_replayed_draws(module)
     graph = module.graph
     placeholders = graph.find_nodes(op="placeholder")
-    recorder = Recorder(name, [(node.name, _example(node)) for node in placeholders], options)
+    recorder = new_recorder(name, [(node.name, _example(node)) for node in placeholders], options)
     values: dict[Node, Any] = dict(zip(placeholders, recorder.inputs, strict=True))
 
     def load(node: Node) -> Any:

@@ -39,6 +39,7 @@ class HostCall:
     may_alias: bool  # Whether a result may share memory with anything at all.
     returned: list[Path] = field(default_factory=list)
     kept: list[tuple[Path, Opaque]] = field(default_factory=list)
+    reason: str = ""  # Why it is not compiled.
 
     def __str__(self) -> str:
         return str(self.origin)

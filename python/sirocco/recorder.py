@@ -37,7 +37,7 @@ class Recorder:
     def __init__(self, name: str, inputs: Sequence[tuple[str, Any]], options: Options) -> None:
         """`inputs` has a name and an example for each argument. One of None stays outside."""
         self._options = options
-        self._graph = Graph(name, options.fast_math)
+        self._graph = self._new_graph(name)
         self._sizes = Sizes(self._graph)
         self._layouts = Layouts(self._graph, self._sizes)
         self._wiring = Wiring(len(inputs))
@@ -140,6 +140,7 @@ class Recorder:
             raise Unsupported(str(refusal)) from refusal
         paths = list(_paths(example, used))
         results = self._call_host(function, entry, args, kwargs, example, paths, origin)
+        self._wiring.host_calls[-1].reason = str(refusal)
         return _nest(dict(zip(paths, results, strict=True)))
 
     def finish(self, results: Sequence[Any]) -> _native.Program:
@@ -182,6 +183,9 @@ class Recorder:
         self._wiring.inputs.append(place)
         self._places[value.id] = place
         return value
+
+    def _new_graph(self, name: str) -> Graph:
+        return Graph(name, self._options.fast_math)
 
     def _place_of(self, result: Any) -> int:
         if isinstance(result, Value):

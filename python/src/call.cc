@@ -62,6 +62,7 @@ Call::Call(Runtime& runtime, const Wiring& wiring,
     nb::raise_type_error("the graph takes %zu arguments, and got %zu",
                          wiring.argument_count, arguments.size());
   }
+  runtime.FollowTorchProfiler();
   if (wiring.host_calls.empty()) return;
   nb::list frame;
   for (const nb::object& argument : arguments) frame.append(argument);

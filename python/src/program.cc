@@ -106,6 +106,11 @@ void Program::TellWatcher() const {
 }
 
 nb::list Program::Call(nb::handle arguments) const {
+  if (!checker.is_none()) {
+    // If the arguments do not fit, the run below says why.
+    const nb::object checked = checker(arguments);
+    if (!checked.is_none()) return nb::cast<nb::list>(checked);
+  }
   TellWatcher();
   // A tuple, since another thread could change a list while kernels run.
   const nb::tuple frozen(arguments);
@@ -140,12 +145,17 @@ nb::dict Program::Explain(nb::handle device) const {
                              target ? &*target : nullptr, &text);
   }
   runtime_.Check(status);
-  const Owned<sirocco_explanation, sirocco_explanation_free> owned(text);
+  const nb::capsule owned(
+      text, "sirocco_explanation", [](void* handle) noexcept {
+        sirocco_explanation_free(static_cast<sirocco_explanation*>(handle));
+      });
   nb::list kernels;
   for (size_t i = 0; i < text->kernel_count; ++i) {
     kernels.append(Report(runtime_, text->kernels[i]));
   }
   nb::dict report;
+  report["handle"] = owned;
+  report["host_functions"] = nb::cast(wiring_.host_calls);
   report["graph"] = text->graph;
   report["plan"] = text->plan;
   report["kernels"] = kernels;
@@ -154,7 +164,7 @@ nb::dict Program::Explain(nb::handle device) const {
 }
 
 void BindProgram(nb::module_& module) {
-  nb::class_<Program>(module, "Program")
+  nb::class_<Program>(module, "Program", nb::is_weak_referenceable())
       .def(nb::init<const Builder&, nb::handle>())
       .def("run", &Program::Call)
       .def("try_run", TryRun)

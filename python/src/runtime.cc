@@ -76,7 +76,8 @@ Runtime::Runtime(nb::handle torch, nb::object make_error,
       view_(torch.attr("view")),
       raise_versions_(torch.attr("raise_versions")),
       thread_count_(torch.attr("torch").attr("get_num_threads")),
-      threads_(nb::cast<std::string>(torch.attr("LIBRARY"))) {
+      threads_(nb::cast<std::string>(torch.attr("LIBRARY"))),
+      profiler_(torch) {
   for (const auto& [name, dtype] : kDTypes) {
     dtypes_.emplace_back(torch.attr("torch").attr(name), dtype);
   }

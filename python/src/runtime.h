@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "python/src/openmp_threads.h"
+#include "python/src/profiling.h"
 #include "sirocco/c_api.h"
 
 namespace sirocco::python {
@@ -67,6 +68,7 @@ class Runtime {
   void RaiseVersions(nb::handle tensors) const { raise_versions_(tensors); }
   void* Stream(int device_index) const;
   int ThreadCount() const;
+  void FollowTorchProfiler() { Check(profiler_.Follow(handle())); }
   OpenMpThreads& threads() { return threads_; }
 
   // None, or a function that is told of each program as it is called.
@@ -88,6 +90,7 @@ class Runtime {
   nb::object raise_versions_;
   nb::object thread_count_;
   OpenMpThreads threads_;
+  TorchProfiler profiler_;
 };
 
 void BindRuntime(nb::module_& module);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "runtime/cuda/launch_timer.h"
 #include "runtime/cuda/segment.h"
 #include "symbolic/status.h"
 
@@ -66,21 +67,13 @@ class CudaCall final : public DeviceCall {
 
   absl::Status Run(const Segment& segment,
                    absl::Span<void* const> pointers) override {
-    const CudaContext::Scope scope(context_);
-    SIROCCO_ASSIGN_OR_RETURN(
-        const std::shared_ptr<const CudaCommandList> list,
-        static_cast<const CudaSegment&>(segment).CommandsFor(
-            session_.services(), pointers));
-    CudaBindings bindings = {.pointers = pointers};
-    SIROCCO_ASSIGN_OR_RETURN(bindings.scratch, Reserve(CudaWorkspace::kScratch,
-                                                       list->scratch_bytes()));
-    if (capturing_) {
-      session_.KeepForCaller(list);
-    } else if (list->size() > 1 && list->HasRunBefore()) {
-      SIROCCO_RETURN_IF_ERROR(TakeWorkspace());
-      return workspace_->ReplayerFor(list).Run(bindings, stream_);
-    }
-    return list->Queue(0, list->size(), bindings, stream_);
+    return Queue(segment, pointers, nullptr);
+  }
+
+  absl::Status RunObserved(const Segment& segment,
+                           absl::Span<void* const> pointers,
+                           LaunchObserver& observer) override {
+    return Queue(segment, pointers, &observer);
   }
 
   absl::Status Copy(void* to, DeviceId to_device, const void* from,
@@ -109,6 +102,28 @@ class CudaCall final : public DeviceCall {
   }
 
  private:
+  absl::Status Queue(const Segment& segment, absl::Span<void* const> pointers,
+                     LaunchObserver* observer) {
+    const CudaContext::Scope scope(context_);
+    SIROCCO_ASSIGN_OR_RETURN(
+        const std::shared_ptr<const CudaCommandList> list,
+        static_cast<const CudaSegment&>(segment).CommandsFor(
+            session_.services(), pointers));
+    CudaBindings bindings = {.pointers = pointers};
+    SIROCCO_ASSIGN_OR_RETURN(bindings.scratch, Reserve(CudaWorkspace::kScratch,
+                                                       list->scratch_bytes()));
+    if (capturing_) session_.KeepForCaller(list);
+    if (observer != nullptr) {
+      return QueueObserved(*list, bindings, stream_, capturing_,
+                           session_.services().context, *observer);
+    }
+    if (!capturing_ && list->size() > 1 && list->HasRunBefore()) {
+      SIROCCO_RETURN_IF_ERROR(TakeWorkspace());
+      return workspace_->ReplayerFor(list).Run(bindings, stream_);
+    }
+    return list->Queue(0, list->size(), bindings, stream_);
+  }
+
   absl::Status TakeWorkspace() {
     if (workspace_ == nullptr) {
       SIROCCO_ASSIGN_OR_RETURN(workspace_, session_.workspaces().Take(stream_));

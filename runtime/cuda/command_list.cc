@@ -224,7 +224,7 @@ absl::StatusOr<std::shared_ptr<const CudaCommandList>> CudaCommandList::Resolve(
   const CudaContext::RelaxedScope scope(*services.context);
   std::shared_ptr<CudaCommandList> list(new CudaCommandList);
   list->context_ = services.context;
-  std::vector<int> ends;
+  std::vector<int>& ends = list->launch_ends_;
   std::vector<int64_t> scratch_bytes;
   for (const Launch& launch : launches) {
     Resolver resolver(services, launch, in_arena, pointers);

@@ -63,6 +63,8 @@ class CudaCommandList {
   CudaContext& context() const { return *context_; }
   const std::vector<Command>& commands() const { return commands_; }
   int size() const { return static_cast<int>(commands_.size()); }
+  // Where the commands of each launch end.
+  const std::vector<int>& launch_ends() const { return launch_ends_; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
   // False the first time that it is asked.
   bool HasRunBefore() const {
@@ -89,6 +91,7 @@ class CudaCommandList {
 
   std::shared_ptr<CudaContext> context_;
   std::vector<Command> commands_;
+  std::vector<int> launch_ends_;
   int64_t scratch_bytes_ = 0;
   std::vector<std::shared_ptr<const void>> needs_;  // Kernels and fault tags.
   mutable std::atomic<bool> has_run_ = false;

@@ -52,6 +52,7 @@
   X(cuEventCreate, 2000)                      \
   X(cuEventRecord, 2000)                      \
   X(cuEventSynchronize, 2000)                 \
+  X(cuEventElapsedTime, 2000)                 \
   X(cuEventDestroy, 4000)                     \
   X(cuStreamIsCapturing, 10000)               \
   X(cuStreamBeginCapture, 10010)              \

@@ -108,6 +108,7 @@ class Driver {
   CUresult EventCreate(CUevent* handle, unsigned flags);
   CUresult EventRecord(CUevent handle, CUstream stream_handle);
   CUresult EventSynchronize(CUevent handle);
+  CUresult EventElapsedTime(float* milliseconds, CUevent from, CUevent to);
   CUresult EventDestroy(CUevent handle);
 
   // driver_graphs.cc
@@ -182,6 +183,8 @@ class Driver {
     int device;
     bool is_recorded = false;
     CUgraph captured_in = nullptr;
+    bool is_timed = false;
+    int64_t nanoseconds = 0;  // On the host's clock, since work runs at once.
   };
 
   HostThread& Caller();

@@ -1,6 +1,7 @@
 // Streams and events.
 #include <utility>
 
+#include "runtime/launch_observer.h"
 #include "tests/cuda_double/driver.h"
 
 namespace sirocco::cuda_double {
@@ -140,8 +141,9 @@ CUresult Driver::StreamWaitEvent(CUstream handle, CUevent event_handle,
                     "a capturing stream waits for work outside the capture");
 }
 
-CUresult Driver::EventCreate(CUevent* handle, unsigned /*flags*/) {
-  *handle = events_.Add({.device = CurrentDevice()});
+CUresult Driver::EventCreate(CUevent* handle, unsigned flags) {
+  *handle = events_.Add({.device = CurrentDevice(),
+                         .is_timed = (flags & CU_EVENT_DISABLE_TIMING) == 0});
   return CUDA_SUCCESS;
 }
 
@@ -155,6 +157,7 @@ CUresult Driver::EventRecord(CUevent handle, CUstream stream_handle) {
                   "the event and the stream belong to different contexts");
   }
   event->is_recorded = true;
+  event->nanoseconds = Now();
   event->captured_in = stream->capture ? stream->capture->graph : nullptr;
   return CUDA_SUCCESS;
 }
@@ -168,6 +171,21 @@ CUresult Driver::EventSynchronize(CUevent handle) {
   }
   SIROCCO_RETURN_IF_CUDA_ERROR(CheckAllowedDuringCapture());
   ++counters_.synchronizations;
+  return CUDA_SUCCESS;
+}
+
+CUresult Driver::EventElapsedTime(float* milliseconds, CUevent from,
+                                  CUevent to) {
+  const Event* first = events_.Find(from);
+  const Event* second = events_.Find(to);
+  for (const Event* event : {first, second}) {
+    if (!event) return Unknown("event");
+    if (!event->is_timed || !event->is_recorded || event->captured_in) {
+      return Breach(CUDA_ERROR_INVALID_HANDLE, "the event holds no time");
+    }
+  }
+  *milliseconds =
+      static_cast<float>(second->nanoseconds - first->nanoseconds) / 1e6F;
   return CUDA_SUCCESS;
 }
 

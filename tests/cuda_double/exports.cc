@@ -117,6 +117,7 @@ absl::Span<const Export> AllExports() {
       SIROCCO_DRIVER(EventCreate, kContext, 2000),
       SIROCCO_DRIVER(EventRecord, kContext, 2000),
       SIROCCO_DRIVER(EventSynchronize, kContext, 2000),
+      SIROCCO_DRIVER(EventElapsedTime, kContext, 2000),
       SIROCCO_DRIVER(EventDestroy, kContext, 4000),
       SIROCCO_DRIVER(StreamIsCapturing, kContext, 10000),
       SIROCCO_DRIVER(StreamBeginCapture, kContext, 10010),

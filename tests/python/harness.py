@@ -76,3 +76,4 @@ def run_python(code, **environment):
         timeout=600,
     )
     assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -44,6 +44,7 @@ class Entry:
     checked_numbers: tuple[tuple[int, str], ...] = ()  # Their positions and names.
     on_host: Callable[..., Any] | None = None  # What a host call runs, if not the op itself.
     name: str = ""
+    op: Any = None  # What the rule stands for.
 
     def apply(self, call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         assert self.rule is not None
@@ -161,7 +162,7 @@ def look_up(op: Any) -> Entry:
     if _torch.writes_operand(op):
         if found is None:
             raise Unsupported("it writes to an operand")
-        return Entry(Kind.WRITE, found, may_alias=True, needs_storage=True)
+        return Entry(Kind.WRITE, found, may_alias=True, needs_storage=True, op=op)
     if name in _IGNORED:
         return Entry(Kind.IGNORED)
     if name in _VIEWS or (built_in and op.is_view and not _torch.is_composite(op)):
@@ -178,6 +179,7 @@ def look_up(op: Any) -> Entry:
         ),
         on_host=_normal if name == "normal_functional" else None,
         name=name,
+        op=op,
     )
 
 

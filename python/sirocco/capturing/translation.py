@@ -14,10 +14,10 @@ from sirocco.capturing.numbers import Computed, Count, Float, Integer
 from sirocco.capturing.places import NOWHERE, NotRecordable, Place
 from sirocco.capturing.symbols import Solution, Symbols, ValueGuard
 from sirocco.capturing.trace import Handle, Step, Trace, handles_in
+from sirocco.checking import new_recorder
 from sirocco.errors import Error, Unsupported
 from sirocco.graph import CPU, Origin, Spec, Value
 from sirocco.options import Options
-from sirocco.recorder import Recorder
 from sirocco.sizes import Example, Real
 
 _ATEN = torch.ops.aten
@@ -45,7 +45,7 @@ class Translation:
         self._symbols = symbols
         self._given = given
         self._layer_names = layer_names
-        self._recorder = Recorder(name, [(each.name, None) for each in given], options)
+        self._recorder = new_recorder(name, [(each.name, None) for each in given], options)
         self._graph = self._recorder.graph
         self._origin = Origin("")
         writes = any(step.traits.role is Role.WRITE for step in trace.steps)

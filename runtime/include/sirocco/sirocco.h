@@ -6,6 +6,7 @@
 #include "sirocco/cpp/error.h"
 #include "sirocco/cpp/files.h"
 #include "sirocco/cpp/function.h"
+#include "sirocco/cpp/profile.h"
 #include "sirocco/cpp/runtime.h"
 #include "sirocco/cpp/tensor.h"
 #include "sirocco/cpp/tracer.h"
