@@ -275,6 +275,13 @@ def current_wrapping() -> Wrapping:
     return Wrapping(writes_inputs, bool(facts.mutated_inp_runtime_indices), does_nothing)
 
 
+def is_buffer(placeholder: torch.fx.Node) -> bool:
+    """Whether an input of Dynamo's graph is a module's buffer."""
+    argument = placeholder.meta.get("grapharg")
+    source = getattr(getattr(argument, "source", None), "base", None)
+    return getattr(source, "member", None) == "_buffers"
+
+
 def decline_saved_tensors() -> None:
     """AOTAutograd offers their memory for the backward graph to reuse, and so bars retain_graph."""
     facts: Any = torch._guards.TracingContext.get().fw_metadata

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from sirocco import _native, _torch, aten, dynamo_graph, fx_pieces, profiling, runtime
+from sirocco import _native, _torch, aten, dynamo_graph, freezing, fx_pieces, profiling, runtime
 from sirocco.aot_repairs import Tracing
 from sirocco.errors import FallbackWarning, Refused, Unsupported
 from sirocco.explanation import note_break
@@ -56,6 +56,7 @@ class _Compilation:
         self._break = _torch.graph_break(module)
         self._tracing = Tracing()
         self._copies_to_inputs = False
+        self._weights: list[int] = []  # The places of the inputs that stay fixed.
         self._bare: _native.Program | None = None
 
     def compile(self, example_inputs: Sequence[Any]) -> Function:
@@ -73,6 +74,8 @@ class _Compilation:
                 raise Unsupported("an input is a subclass, or is not a plain strided tensor")
         dynamo_graph.refuse_overlapping_writes(self._module)
         dynamo_graph.remove_idle_dropouts(self._module)
+        if self._options.freeze:
+            self._weights = freezing.find_weights(self._module, example_inputs)
         wrapped = _torch.aot_autograd(
             self._module,
             example_inputs,
@@ -83,7 +86,8 @@ class _Compilation:
         )
         if self._break:
             runtime.count_break()
-        return self._bare or _cover_overlap(wrapped, self._module, self._copies_to_inputs)
+        function = self._bare or _cover_overlap(wrapped, self._module, self._copies_to_inputs)
+        return freezing.keeping_weights(function, self._weights)
 
     def _forward(
         self, graph: GraphModule, inputs: Sequence[Any], argument_count: int | None = None
@@ -104,7 +108,9 @@ class _Compilation:
         if fx_pieces.depends_on_data(graph) and not self._options.strict:
             self._copies_to_inputs = wrapping.writes_inputs
             return _boxed(fx_pieces.compile_in_pieces(graph, self._name, self._options))
-        program, makes_host_calls = compile_fx(graph, self._name, self._options)
+        if len(inputs) != argument_count or wrapping.copies_to_inputs:
+            self._weights = []  # It trains, or the graph does not show which inputs change.
+        program, makes_host_calls = compile_fx(graph, self._name, self._options, self._weights)
         program.notes = self._break
         self._copies_to_inputs = wrapping.copies_to_inputs
         if wrapping.does_nothing and not makes_host_calls and len(inputs) == argument_count:

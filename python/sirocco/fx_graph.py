@@ -4,6 +4,7 @@ import functools
 import operator
 import os
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -24,14 +25,16 @@ _ROOT_MODULE = re.compile(r"^[LG]\[[^\]]*\]\.?")
 
 
 def compile_fx(
-    module: torch.fx.GraphModule, name: str, options: Options
+    module: torch.fx.GraphModule, name: str, options: Options, weights: Iterable[int] = ()
 ) -> tuple[_native.Program, bool]:
-    """Gives the program, and whether it makes host calls."""
+    """Gives the program, and whether it makes host calls. `weights` are the fixed inputs."""
     _torch.describe_replayed_draws(module)
     graph = module.graph
     placeholders = graph.find_nodes(op="placeholder")
     recorder = new_recorder(name, [(node.name, _example(node)) for node in placeholders], options)
     values: dict[Node, Any] = dict(zip(placeholders, recorder.inputs, strict=True))
+    for place in weights:
+        recorder.fix(recorder.inputs[place])
 
     def load(node: Node) -> Any:
         # Arithmetic on sizes is not recorded: the example says what it comes to.
