@@ -30,6 +30,7 @@ class Workload:
 
     module: torch.nn.Module
     inputs: tuple[torch.Tensor, ...]
+    freeze: bool = False  # Whether Sirocco is told that the weights stay fixed.
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ transformers is imported where it is used: processes that run only graphs start 
 """
 
 import inspect
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -52,13 +53,33 @@ def gpt2(sizes: Sizes) -> Workload:
     return _on_text(GPT2Model(config), 1, sizes.near(56))
 
 
+def _on_images(model: nn.Module, sizes: Sizes, batch: int) -> Workload:
+    side = sizes.near(224)
+    return Workload(model, (torch.randn(batch, 3, side, side),), freeze=True)
+
+
 def resnet50(sizes: Sizes, batch: int) -> Workload:
     from transformers import ResNetConfig, ResNetModel
 
     config = ResNetConfig(depths=[sizes.exactly(depth, small=1) for depth in (3, 4, 6, 3)])
-    side = sizes.near(224)
-    images = torch.randn(batch, 3, side, side)
-    return Workload(HiddenStates(ResNetModel(config), "pixel_values"), (images,))
+    return _on_images(HiddenStates(ResNetModel(config), "pixel_values"), sizes, batch)
+
+
+def resnet18(sizes: Sizes) -> Workload:
+    from transformers import ResNetConfig, ResNetModel
+
+    depths = [sizes.exactly(2, small=1)] * 4
+    config = ResNetConfig(layer_type="basic", hidden_sizes=[64, 128, 256, 512], depths=depths)
+    return _on_images(HiddenStates(ResNetModel(config), "pixel_values"), sizes, 1)
+
+
+def mobilenet_v3(sizes: Sizes) -> Workload:
+    import timm
+
+    model: Any = timm.create_model("mobilenetv3_large_100")
+    for stage in model.blocks:
+        del stage[sizes.exactly(len(stage), small=1) :]
+    return _on_images(model, sizes, 1)
 
 
 class StaticCache(nn.Module):

@@ -17,11 +17,15 @@ def _eager(workload: Workload) -> Call:
 
 
 def _captured(workload: Workload) -> Call:
-    return partial(sirocco.capture(workload.module), *workload.inputs)
+    return partial(sirocco.capture(workload.module, freeze=workload.freeze), *workload.inputs)
 
 
 def _compiled(workload: Workload, **settings: Any) -> Call:
     return partial(torch.compile(workload.module, **settings), *workload.inputs)
+
+
+def _backend(workload: Workload) -> Call:
+    return _compiled(workload, backend="sirocco", options={"freeze": workload.freeze})
 
 
 def _inductor(workload: Workload, *, freezing: bool = False, mode: str | None = None) -> Call:
@@ -53,7 +57,7 @@ def _onnx_runtime(workload: Workload) -> Call:
 
 PEERS: dict[str, Callable[[Workload], Call]] = {
     "capture": _captured,
-    "sirocco": partial(_compiled, backend="sirocco"),
+    "sirocco": _backend,
     "inductor": _inductor,
     "freezing": partial(_inductor, freezing=True),
     "reduce-overhead": partial(_inductor, mode="reduce-overhead"),

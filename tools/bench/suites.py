@@ -34,6 +34,9 @@ def _cpu() -> list[Case]:
         Case("model", "minilm", models.minilm),
         Case("model", "bert_base", partial(models.bert_base, batch=1)),
         Case("model", "gpt2", models.gpt2),
+        Case("model", "resnet18", models.resnet18),
+        Case("model", "resnet50", partial(models.resnet50, batch=1)),
+        Case("model", "mobilenet_v3", models.mobilenet_v3),
     ]
 
 
