@@ -1,12 +1,14 @@
 """Holds compiled functions to eager PyTorch."""
 
 import contextlib
+import copy
 import inspect
 import os
 import subprocess
 import sys
 import textwrap
 
+import pytest
 import torch
 
 import sirocco
@@ -18,13 +20,37 @@ def compiled(function, strict=True, **keywords):
     return torch.compile(function, backend="sirocco", options={"strict": strict}, **keywords)
 
 
+def captured(function, strict=True, **keywords):
+    """As `compiled`, through capture. Copies of the arguments go first, so each call replays."""
+    fast = sirocco.capture(function, strict=strict)
+
+    def call(*args):
+        with torch.inference_mode(False):
+            copies = [copy.deepcopy(args) for _ in range(2)]
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+            for each in copies:
+                fast(*each)
+        with counting() as counts:
+            result = fast(*args)
+        assert counts["graphs_compiled"] == 0
+        assert not strict or counts["kernel_launches"] > 0
+        return result
+
+    return call
+
+
+# For a test that takes `compiled` as an argument.
+through_both = pytest.mark.parametrize("compiled", [compiled, captured])
+
+
 def assert_same(actual, expected, **tolerance):
     """Values, dtypes, devices and strides. The tolerance is torch's own for the dtype."""
     torch.testing.assert_close(actual, expected, equal_nan=True, check_stride=True, **tolerance)
 
 
 def check(function, *args, strict=True, dynamic=None, **tolerance):
-    """Compiles a function that leaves its arguments alone, and compares it with eager."""
+    """Compiles and captures a function that leaves its arguments alone, and compares with eager."""
+    assert_same(captured(function, strict)(*args), function(*args), **tolerance)
     fast = compiled(function, strict, dynamic=dynamic)
     with counting() as counts:
         actual = fast(*args)
@@ -35,9 +61,10 @@ def check(function, *args, strict=True, dynamic=None, **tolerance):
 
 def check_mutation(function, make_args, fast=None):
     """Compares the results, and the arguments afterwards."""
-    ours, theirs = make_args(), make_args()
-    assert_same((fast or compiled(function))(*ours), function(*theirs))
-    assert_same(ours, theirs)
+    for each in [fast] if fast else [compiled(function), captured(function)]:
+        ours, theirs = make_args(), make_args()
+        assert_same(each(*ours), function(*theirs))
+        assert_same(ours, theirs)
 
 
 def relative_error(actual, expected):

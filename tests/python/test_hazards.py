@@ -7,7 +7,17 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import EXACT, assert_same, check, check_mutation, compiled, counting, sample
+from harness import (
+    EXACT,
+    assert_same,
+    captured,
+    check,
+    check_mutation,
+    compiled,
+    counting,
+    sample,
+    through_both,
+)
 
 import sirocco
 
@@ -29,7 +39,8 @@ def test_reads_see_what_eager_saw(device):
     check_mutation(function, lambda: [ramp(device, 4, 6) * k for k in (1, 2, 3)])
 
 
-def test_write_through_a_dtype_view(device):
+@through_both
+def test_write_through_a_dtype_view(compiled, device):
     def function(x):
         x.view(torch.int32).bitwise_and_(0x7FFFFFFF)
         return x + 1
@@ -46,7 +57,8 @@ def test_a_write_through_unfold_leaves_the_rest_alone(device):
         check_mutation(function, lambda: [ramp(device, 4, 5)], compiled(function, strict=False))
 
 
-def test_outputs_are_fresh_or_aliased_as_in_eager(device):
+@through_both
+def test_outputs_are_fresh_or_aliased_as_in_eager(compiled, device):
     def function(x):
         y = x + 1
         return x * 1, x.clone(), x + 1, x[1], y, y, y[0], F.dropout(x, training=False)
@@ -94,7 +106,8 @@ def test_inputs_that_overlap_from_the_start(device):
         check_mutation(function, arguments, compiled(function, strict=False))
 
 
-def test_layouts_of_inputs_and_outputs(device):
+@through_both
+def test_layouts_of_inputs_and_outputs(compiled, device):
     def function(x):
         return x * 2, x[:, 1:].sum(1)
 
@@ -175,10 +188,13 @@ def test_sparse_meta_and_transformed_tensors(device):
     x = sample(3, 4, device=device)
     assert_same(fast(x.to_sparse()).to_dense(), function(x))
     assert fast(x.to("meta")).is_meta
-    check(torch.vmap(torch.func.grad(lambda row: function(row).sum())), x)
+    transformed = torch.vmap(torch.func.grad(lambda row: function(row).sum()))
+    for each in (compiled(transformed), captured(transformed, strict=False)):
+        assert_same(each(x), transformed(x))
 
 
-def test_a_write_raises_the_version(device):
+@through_both
+def test_a_write_raises_the_version(compiled, device):
     x = sample(4, device=device)
     loss = (x * sample(4, device=device).requires_grad_()).sum()
     compiled(lambda x: x.add_(1))(x)
@@ -196,7 +212,8 @@ def test_saved_tensors_share_their_version(device):
             y.sum().backward()
 
 
-def test_sizes_0_and_1_and_equal_by_chance(device):
+@through_both
+def test_sizes_0_and_1_and_equal_by_chance(compiled, device):
     def function(x, y):
         return (x + y).sum(0), x * y
 
@@ -211,10 +228,12 @@ def test_changes_to_an_inputs_shape(device):
         x.t_().unsqueeze_(0)
         return x * 2
 
-    check_mutation(function, lambda: [ramp(device, 2, 3)])
+    for fast in (compiled(function), captured(function, strict=False)):
+        check_mutation(function, lambda: [ramp(device, 2, 3)], fast)
 
 
-def test_numbers_that_change(device):
+@through_both
+def test_numbers_that_change(compiled, device):
     def function(x, scale, count):
         return x * scale + count, x / math.sqrt(x.shape[0]), x[: x.shape[0] // 2] * count
 
@@ -224,7 +243,8 @@ def test_numbers_that_change(device):
         assert_same(fast(x, scale, count), function(x, scale, count))
 
 
-def test_numbers_that_change_sign(device):
+@through_both
+def test_numbers_that_change_sign(compiled, device):
     def function(x, n):
         padded = F.pad(x, (0, 5 - x.shape[1])), F.pad(x, (n, 1, -n, n), value=3)
         return padded, x.select_scatter(x[0] * 2, 0, n), (x > 0).add(x < 0, alpha=n), x * abs(n)
@@ -235,7 +255,8 @@ def test_numbers_that_change_sign(device):
         assert_same(fast(x, n), function(x, n), **EXACT)
 
 
-def test_sizes_that_are_scaled(device):
+@through_both
+def test_sizes_that_are_scaled(compiled, device):
     def function(x):
         return [F.interpolate(x, scale_factor=scale) for scale in (2, 1.5, 0.5)]
 
@@ -245,7 +266,8 @@ def test_sizes_that_are_scaled(device):
         assert_same(fast(x), function(x), **EXACT)
 
 
-def test_new_weights_are_used(device):
+@through_both
+def test_new_weights_are_used(compiled, device):
     model = torch.nn.Linear(5, 3).to(device)
     fast, x = compiled(model), sample(2, 5, device=device)
     changes = [
@@ -262,7 +284,8 @@ def test_new_weights_are_used(device):
             assert_same(fast(x), model(x))
 
 
-def test_global_modes(device):
+@through_both
+def test_global_modes(compiled, device):
     def function(x):
         return x @ x, x.long() / 2
 
@@ -279,7 +302,8 @@ def test_global_modes(device):
         torch.set_default_dtype(torch.float32)
 
 
-def test_the_random_stream_is_eagers(device):
+@through_both
+def test_the_random_stream_is_eagers(compiled, device):
     def function(x):
         noise = torch.randn_like(x) + torch.empty_like(x).uniform_()
         special = F.dropout(x, 1.0), x.clone()[:, 1:].normal_()
@@ -324,7 +348,8 @@ def test_rows_of_minus_infinity(device):
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [(torch.float32, 1e5), (torch.bfloat16, 0)])
-def test_sums_against_f64(dtype, offset, device):
+@through_both
+def test_sums_against_f64(compiled, dtype, offset, device):
     def function(x):
         norms = F.layer_norm(x, x.shape[-1:]), F.group_norm(x, 1), x.log_softmax(-1)
         return x.var(-1), x.mean(), *norms, F.batch_norm(x.t(), None, None, training=True)

@@ -3,7 +3,16 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import assert_same, check, check_mutation, compiled, counting, place_of, sample
+from harness import (
+    assert_same,
+    check,
+    check_mutation,
+    compiled,
+    counting,
+    place_of,
+    sample,
+    through_both,
+)
 
 import sirocco
 
@@ -75,7 +84,8 @@ def test_the_host_may_keep_operands_and_results(device):
     assert_same([operand, own.contiguous()], [x + 1, (x + 1) * 2])
 
 
-def test_a_custom_op_that_mutates(device):
+@through_both
+def test_a_custom_op_that_mutates(compiled, device):
     def function(x):
         before = x * 2
         bump(x, 3)
