@@ -1,4 +1,4 @@
-"""Embeds sentences with MiniLM, through both of Sirocco's front ends, and compares with eager PyTorch.
+"""Embeds sentences with MiniLM through both front ends, and compares with eager PyTorch.
 
 Usage: python examples/embed_sentences.py [SENTENCE ...]
 """
