@@ -252,6 +252,24 @@ def test_other_watchers_of_ops_see_eager():
     )
 
 
+def test_a_captured_module_can_be_exported():
+    fast, x = sirocco.capture(Net()), torch.randn(4, 5)
+    assert_same(torch.export.export(fast, (x,)).module()(x), fast(x))
+
+
+def test_freeze_folds_the_models_weights_but_no_argument():
+    layer, x = nn.Linear(4, 4), nn.Parameter(torch.randn(4, 4))
+
+    def function(x):
+        return x.exp() @ layer.weight.softmax(0)
+
+    plain, frozen = (sirocco.capture(function, freeze=freeze) for freeze in (False, True))
+    for _ in range(3):
+        x.add_(0.5)
+        assert_same([plain(x), frozen(x)], [function(x)] * 2)
+    assert launches(frozen, x) < launches(plain, x)
+
+
 def test_threads_that_call_first_together_compile_once():
     model, x = Net(), torch.randn(4, 5)
     fast, expected, results = sirocco.capture(model), model(x), []

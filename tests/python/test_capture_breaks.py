@@ -125,6 +125,22 @@ def test_a_function_whose_guards_keep_failing_stops_recording():
     assert "guards keep failing" in sirocco.explain(fast, x + 1).breaks[0]
 
 
+def test_a_long_loop_that_values_steer_is_not_unrolled():
+    body = nn.Sequential(*(nn.Tanh() for _ in range(100)))
+
+    def function(x):
+        for _ in range(40):
+            x = body(x)
+            if x.sum() < 0:
+                break
+        return x
+
+    fast, x = sirocco.capture(function), torch.ones(3)
+    fast(x)
+    report = sirocco.explain(fast, x)
+    assert len(report.graphs) == 1 and "40 values of tensors steer" in report.breaks[0]
+
+
 def test_there_is_no_limit_on_variants_that_are_used():
     names = ["abs", "neg", "relu", "sign", "floor", "ceil", "trunc", "square", "clone", "round"]
     cases = [(name, dtype) for name in names for dtype in (torch.float32, torch.float64)]

@@ -38,6 +38,11 @@ class Captured(_native.Captured):
         """Those recorded so far, the last used first."""
         return _native.variants(self)
 
+    @property
+    def __code__(self) -> types.CodeType:
+        """torch.export reads it from a module's `forward`."""
+        return self.history.function.__code__
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 

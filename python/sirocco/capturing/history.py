@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from sirocco import _native, _torch, runtime
-from sirocco.capturing.recording import Changes, Recording
+from sirocco import _native, _torch, profiling, runtime
+from sirocco.capturing.recording import Changes, Recording, TooLong
 from sirocco.capturing.rehearsal import Mismatch
 from sirocco.capturing.state import NotReplayable, Usage
 from sirocco.capturing.variant import Arguments, Keywords, Variant
@@ -75,8 +75,11 @@ class History:
         try:
             if decisions == self._decisions:
                 reason = why[0].explain_miss(*why[1:], args, kwargs) if why else None
+                if reason:
+                    profiling.instant("guard miss", self.name, reason=reason)
                 if self._credit > 0:
-                    return self._record(captured, args, kwargs, kind)
+                    with profiling.span("recording", self.name):
+                        return self._record(captured, args, kwargs, kind)
                 self._give_up(captured, reason)
         finally:
             lock.release()
@@ -138,7 +141,8 @@ class History:
         """One failure may be lazy set-up, which the next call will not repeat. Two are a break."""
         cause, chain = _cause_of(error)
         self.last_break = f"{self.name} runs in Python: {cause}"
-        earlier, self._failed = self._failed, layers
+        earlier = layers if isinstance(error, TooLong) else self._failed
+        self._failed = layers
         if self.options.strict and not (earlier is None and isinstance(error, Mismatch)):
             raise Unsupported(f"{self.name} cannot be replayed: {cause}") from error
         note_break(self.last_break)

@@ -20,6 +20,15 @@ from sirocco.errors import Unsupported
 from sirocco.forms import stride_order
 from sirocco.options import Options
 
+# Loops are unrolled. A long one that values steer, as in `generate`, seldom takes one path twice.
+_MAX_OPS = 200_000
+_MAX_STEERED_OPS = 3_000
+_FEW_READS = 8
+
+
+class TooLong(Unsupported):
+    """It is better to capture the layers that the call loops over."""
+
 
 @dataclass
 class Changes:
@@ -87,6 +96,7 @@ class Recording:
         """Raises NotReplayable, Mismatch or Unsupported."""
         if self.tape.refusal is not None:
             raise self.tape.refusal
+        self._check_length()
         if isinstance(self._before, NotReplayable):
             raise self._before
         self._settings = options, name, layer_names
@@ -107,13 +117,30 @@ class Recording:
         finally:
             stores.redo()
 
+    def _check_length(self) -> None:
+        entries = self.tape.entries
+        reads = sum(isinstance(each.results, int | float) for each in entries)
+        if len(entries) > _MAX_OPS:
+            raise TooLong(f"it runs {len(entries):,} ops, and the limit is {_MAX_OPS:,}")
+        if len(entries) > _MAX_STEERED_OPS and reads > _FEW_READS:
+            raise TooLong(f"it runs {len(entries):,} ops that {reads} values of tensors steer")
+
     def _snapshot(self, varying: set[str]) -> Snapshot:
         return Snapshot(self.usage, self._function, self._args, self._kwargs, varying)
+
+    def _weights(self, start: Snapshot) -> list[bool]:
+        """For each input, whether it is one of the model's own parameters or buffers."""
+        buffers = {id(each) for layer, _ in self.usage.layers for each in layer.buffers(False)}
+        return [
+            not is_argument and (isinstance(item, torch.nn.Parameter) or id(item) in buffers)
+            for item, is_argument in zip(start.inputs, start.from_arguments, strict=True)
+        ]
 
     def _rehearse(
         self, start: Snapshot, axes: Sequence[frozenset[int]], reads_vary: bool = False
     ) -> Variant:
-        given = [Given(*each) for each in zip(start.paths, start.inputs, axes, strict=True)]
+        fixed = self._weights(start) if self._settings[0].freeze else [False] * len(axes)
+        given = [Given(*each) for each in zip(start.paths, start.inputs, axes, fixed, strict=True)]
         rehearsal = Rehearsal(self.tape, given, *self._settings, reads_vary)
         try:
             args, kwargs = start.substitute(rehearsal.stand_ins)

@@ -26,6 +26,7 @@ class Given(NamedTuple):
     name: str
     value: torch.Tensor | int | float
     varying: frozenset[int] = frozenset()  # The axes that have changed. A number always varies.
+    is_fixed: bool = False  # A weight, under `freeze`.
 
 
 class _Stop(BaseException):

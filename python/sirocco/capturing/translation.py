@@ -82,6 +82,8 @@ class Translation:
             elif item is not None:
                 group = self._groups.get(place, -1)
                 item.value = recorder.add_input(given.name, self._example(item), place, group)
+                if given.is_fixed:
+                    recorder.fix(item.value)
 
     def _record_steps(self) -> None:
         steps = self._trace.steps
