@@ -66,11 +66,7 @@ if(c_api_sources)
   set_target_properties(sirocco PROPERTIES LINK_DEPENDS ${exports}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
-  add_executable(sirocco_cli tools/cli/main.cc)
-  target_link_libraries(sirocco_cli PRIVATE sirocco CLI11::CLI11)
-  target_compile_options(sirocco_cli PRIVATE -Wall -Wextra -O0) # Builds sooner.
-  set_target_properties(sirocco_cli PROPERTIES OUTPUT_NAME sirocco)
-
+  include(cmake/command.cmake)
   include(cmake/install.cmake)
   include(cmake/python_package.cmake)
 endif()
