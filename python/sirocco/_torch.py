@@ -157,7 +157,10 @@ def graph_break(module: torch.fx.GraphModule) -> str | None:
     if cause is None or not cause.graph_break:
         return None
     places = [f" at {frame.filename}:{frame.lineno}" for frame in cause.user_stack[-1:]]
-    return f"Dynamo broke the graph{''.join(places)}: {cause.reason.strip().splitlines()[0]}"
+    reason = cause.reason.strip().splitlines()[0]
+    if reason.startswith("generic_jump"):
+        reason = "it branches on the value of a tensor"
+    return f"Dynamo broke the graph{''.join(places)}: {reason}"
 
 
 def recompile_reason() -> str | None:

@@ -19,7 +19,7 @@ _BREAKS = (
         "keep the size fixed: use torch.where or a mask in place of selecting elements",
     ),
     (
-        r"Data-dependent|Tensor\.item|reads a value",
+        r"Data-dependent|Tensor\.item|reads a value|branches on",
         "keep the value in a tensor, and choose with torch.where in place of `if`",
     ),
     (r"subclass|strided tensor", "pass plain dense tensors, and convert outside the compiled code"),

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -92,7 +93,17 @@ Work WorkOf(const Kernel& kernel, absl::Span<const int64_t> symbols) {
   return work;
 }
 
-const Origin& MainOrigin(const Step& step) { return *step.origins.back(); }
+const Origin& MainOrigin(const Step& step) {
+  // A product takes the time, and not its epilogue. Hosts name the ops.
+  if (step.kind == Step::kKernel && step.kernel.kind == Kernel::kMatmul) {
+    for (const OriginRef& origin : step.origins) {
+      for (const char* word : {"mm", "matmul", "linear", "convolution"}) {
+        if (absl::StrContains(origin->op, word)) return *origin;
+      }
+    }
+  }
+  return *step.origins.back();
+}
 
 std::string SourceLine(const Origin& origin) {
   return origin.file.empty() ? "" : absl::StrCat(origin.file, ":", origin.line);
