@@ -54,7 +54,9 @@ class Eager:
         for path, value in call.results.items():
             if value.root not in self._memory:
                 self._allocate(value)
-                self.load(value).copy_(follow(result, path))
+                # Capture asks for a lone result as the first of a list.
+                is_lone = isinstance(result, torch.Tensor)
+                self.load(value).copy_(result if is_lone else follow(result, path))
 
     def load(self, nest: Any) -> Any:
         return map_aggregate(nest, self._load)
