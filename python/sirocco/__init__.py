@@ -4,6 +4,7 @@
 from sirocco.capturing.captured import capture
 from sirocco.errors import Error, FallbackWarning, IndexOutOfRange, Unsupported, WrongResult
 from sirocco.explanation import Explanation, explain
+from sirocco.files import load, save
 from sirocco.profiling import Profile, profile
 from sirocco.runtime import stats
 
@@ -17,6 +18,8 @@ __all__ = [
     "WrongResult",
     "capture",
     "explain",
+    "load",
     "profile",
+    "save",
     "stats",
 ]

@@ -5,9 +5,10 @@ module reads `torch`, `LIBRARY`, `find_allocator`, `raise_versions`, `reinterpre
 profiler's three names from here.
 """
 
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -429,3 +430,87 @@ def uncompiled_call(module: torch.nn.Module) -> Callable[..., Any]:
 def replicate(module: Any) -> torch.nn.Module:
     replica: torch.nn.Module = module._replicate_for_data_parallel()
     return replica
+
+
+# Programs of torch.export's.
+
+
+@functools.cache
+def composite_decompositions() -> dict[Any, Callable[..., Any]]:
+    """Those of the ops that AOTAutograd takes apart unasked, and torch.export keeps whole."""
+    table: Any = torch.export.default_decompositions()
+    return {op: function for op, function in table.materialize().items() if is_composite(op)}
+
+
+def _examples(program: Any) -> list[Any]:
+    return [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+
+
+def _shape_env(program: Any) -> Any:
+    for example in _examples(program):
+        for size in example.shape if isinstance(example, torch.Tensor) else [example]:
+            if isinstance(size, torch.SymInt):
+                return size.node.shape_env
+    return None
+
+
+def export_arguments(program: Any, leaves: Sequence[Any]) -> tuple[list[str], dict[str, Any]]:
+    """The names of the positional arguments, and all the arguments by name."""
+    args, kwargs = torch.utils._pytree.tree_unflatten(leaves, program.call_spec.in_spec)
+    known = program.module_call_graph[0].signature.forward_arg_names or []
+    names = [known[i] if i < len(known) else f"args.{i}" for i in range(len(args))]
+    return names, dict(zip(names, args, strict=True)) | kwargs
+
+
+def export_result(program: Any, leaves: Sequence[Any]) -> Any:
+    return torch.utils._pytree.tree_unflatten(leaves, program.call_spec.out_spec)
+
+
+def restore_export_guards(program: Any) -> None:
+    """A program from `torch.export.load` has its guards only as the text that its module runs."""
+    from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+
+    env = _shape_env(program)
+    if env is None or env.guards:
+        return
+    kinds = [spec.kind.name for spec in program.graph_signature.input_specs]
+    passed = [x for x, kind in zip(_examples(program), kinds, strict=True) if kind == "USER_INPUT"]
+    names, by_name = export_arguments(program, passed)
+    known = {"args": [by_name[name] for name in names], "kwargs": by_name, "flat_args": passed}
+    for code in program._guards_code:
+        bool(eval(code, SYMPY_INTERP | {"L": known | by_name, "inf": float("inf")}))
+
+
+@contextlib.contextmanager
+def export_sizes(program: Any) -> Iterator[list[torch.SymBool]]:
+    """Gives the sizes the ranges that the program accepts, and yields its other conditions.
+
+    Torch traces as if a size were at least 2, and then lets 1 through.
+    """
+    from torch.utils._sympy.value_ranges import ValueRanges
+
+    env = _shape_env(program)
+    if env is None:
+        yield []
+        return
+    guards = [env.replace(guard.expr) for guard in env.guards]
+    unproved = [expr for expr in guards if not env.bound_sympy(expr).lower]
+    traced = dict(env.var_to_range)
+    for symbol, known in traced.items():
+        known &= program.range_constraints.get(symbol, known)
+        env.var_to_range[symbol] = ValueRanges(1, known.upper) if known.lower == 2 else known
+    try:
+        yield [env.create_symboolnode(expr) for expr in unproved]
+    finally:
+        env.var_to_range.update(traced)
+
+
+def split_condition(condition: torch.SymBool) -> tuple[str, list[Any]]:
+    """A relation such as "<=" and its two integers, or "And" or "Or" and their conditions."""
+    node: Any = condition.node
+    expr, env = node.expr, node.shape_env
+    if expr.is_Relational and all(each.is_integer for each in expr.args):
+        return expr.rel_op, [env.create_symintnode(each, hint=None) for each in expr.args]
+    kind = function_name(expr)
+    parts = expr.args if kind in ("And", "Or") else ()
+    return kind, [env.create_symboolnode(each) for each in parts]

@@ -28,6 +28,14 @@ def compile_fx(
     module: torch.fx.GraphModule, name: str, options: Options, weights: Iterable[int] = ()
 ) -> tuple[_native.Program, bool]:
     """Gives the program, and whether it makes host calls. `weights` are the fixed inputs."""
+    recorder, results = record_fx(module, name, options, weights)
+    return recorder.finish(results), recorder.makes_host_calls
+
+
+def record_fx(
+    module: torch.fx.GraphModule, name: str, options: Options, weights: Iterable[int] = ()
+) -> tuple[Recorder, Any]:
+    """Gives the recorder, and what stands for each of the graph's outputs."""
     _torch.describe_replayed_draws(module)
     graph = module.graph
     placeholders = graph.find_nodes(op="placeholder")
@@ -62,8 +70,7 @@ def compile_fx(
                 source: Any = node.args[0]
                 if source.op == "get_attr":
                     recorder.note_literal(values[node], getattr(module, source.target))
-    results = map_arg(graph.output_node().args[0], load)
-    return recorder.finish(results), recorder.makes_host_calls  # type: ignore[arg-type]
+    return recorder, map_arg(graph.output_node().args[0], load)
 
 
 def _example(placeholder: Node) -> Any:

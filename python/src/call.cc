@@ -77,6 +77,18 @@ sirocco_status* Call::Run(decltype(sirocco_program_run) run,
   for (size_t i = 0; i < inputs.size(); ++i) {
     Import(At(wiring_.inputs[i]), inputs[i], reals[i]);
   }
+  sirocco_status* status = Serve([&](const sirocco_host* host) {
+    return run(program, inputs.data(), inputs.size(), host);
+  });
+  if (status != nullptr) return status;
+  if (!wiring_.written.empty()) RaiseVersions();
+  for (const size_t place : wiring_.results)
+    results.push_back(nb::borrow(At(place)));
+  return nullptr;
+}
+
+sirocco_status* Call::Serve(
+    absl::FunctionRef<sirocco_status*(const sirocco_host*)> run) {
   const sirocco_host host = {.context = this,
                              .allocate = Callback<&Call::Allocate>,
                              .release = Release,
@@ -85,16 +97,12 @@ sirocco_status* Call::Run(decltype(sirocco_program_run) run,
                              .stream = Callback<&Call::Stream>,
                              .thread_count = ThreadCount,
                              .parallel = Parallel};
-  sirocco_status* status = run(program, inputs.data(), inputs.size(), &host);
+  sirocco_status* status = run(&host);
   if (error_) {
     sirocco_status_free(status);
     std::rethrow_exception(error_);
   }
-  if (status != nullptr) return status;
-  if (!wiring_.written.empty()) RaiseVersions();
-  for (const size_t place : wiring_.results)
-    results.push_back(nb::borrow(At(place)));
-  return nullptr;
+  return status;
 }
 
 // Autograd refuses a saved tensor that has changed, and this is how it knows.
@@ -227,8 +235,9 @@ void Call::CallHost(int64_t id, const sirocco_value* operands,
 
 void Call::Deliver(const sirocco_value* outputs, size_t count) {
   for (size_t i = 0; i < count; ++i) {
-    outputs_.push_back(Export(outputs[i], wiring_.views[i]));
-    if (wiring_.numbers[i] && outputs[i].is_tensor)
+    const bool is_wired = i < wiring_.views.size();
+    outputs_.push_back(Export(outputs[i], is_wired && wiring_.views[i]));
+    if (is_wired && wiring_.numbers[i] && outputs[i].is_tensor)
       outputs_.back() = outputs_.back().attr("item")();
   }
 }

@@ -3,6 +3,7 @@
 
 #include <exception>
 
+#include "absl/functional/function_ref.h"
 #include "python/src/program.h"
 
 namespace sirocco::python {
@@ -16,6 +17,10 @@ class Call {
   // Any other failure is the caller's to free.
   sirocco_status* Run(decltype(sirocco_program_run) run,
                       const sirocco_program* program, Results& results);
+  // The same for a caller that has no wiring: `run` gets this call as a host.
+  sirocco_status* Serve(
+      absl::FunctionRef<sirocco_status*(const sirocco_host*)> run);
+  const Results& outputs() const { return outputs_; }
 
  private:
   // Adapts a method to the C interface, which no exception may cross.

@@ -1,6 +1,7 @@
 // The module sirocco._native. Its types are declared in _native.pyi.
 #include "python/src/builder.h"
 #include "python/src/captured.h"
+#include "python/src/files.h"
 #include "python/src/profiling.h"
 #include "python/src/program.h"
 #include "python/src/runtime.h"
@@ -16,4 +17,6 @@ NB_MODULE(_native, module) {
   sirocco::python::BindState(module);
   sirocco::python::BindCaptured(module);
   sirocco::python::BindProfiling(module);
+  sirocco::python::BindSaving(module);
+  sirocco::python::BindLoaded(module);
 }

@@ -35,6 +35,14 @@ class Program {
  public:
   // `wiring` has the attributes of Wiring, and `outputs` for the graph's.
   Program(const Builder& builder, nb::handle wiring);
+  // Takes over a program that is only to be explained.
+  Program(nb::handle runtime, sirocco_program* handle)
+      : runtime_object_(nb::borrow(runtime)),
+        runtime_(nb::cast<Runtime&>(runtime)),
+        handle_(handle) {}
+
+  const sirocco_program* handle() const { return handle_.get(); }
+  const Wiring& wiring() const { return wiring_; }
 
   // `arguments` is a tuple or a list.
   nb::list Call(nb::handle arguments) const;

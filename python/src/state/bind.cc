@@ -176,6 +176,7 @@ void BindReplaying(nb::module_& module) {
   nb::class_<Guard>(module, "Guard", nb::type_slots(Collected<Guard>::kSlots))
       .def("check", CheckFromPython)
       .def("explain_miss", &Guard::ExplainMiss)
+      .def("describe_arguments", &Guard::DescribeArguments)
       .def("describe_arguments", [](const Guard& guard) {
         return guard.DescribeArguments(Placeholder("Input"));
       });
