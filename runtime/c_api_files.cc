@@ -81,8 +81,21 @@ absl::StatusOr<ResultNode> ImportNode(const sirocco_node& from, Draft& draft,
   return node;
 }
 
+absl::Status AddUnreadInput(const DLTensor& example, Graph& graph) {
+  SIROCCO_ASSIGN_OR_RETURN(const TensorRef tensor, Import(example));
+  Builder builder(std::move(graph));
+  const absl::Status status =
+      builder.AddInput("unread", StaticType(tensor)).status();
+  graph = std::move(builder.graph());
+  return status;
+}
+
 absl::Status AddBinding(const sirocco_binding& binding, Draft& draft) {
   const std::vector<Input>& inputs = draft.graph.inputs;
+  if (binding.role != SIROCCO_ROLE_CONSTANT && binding.weight.is_tensor &&
+      binding.input == std::ssize(inputs)) {
+    SIROCCO_RETURN_IF_ERROR(AddUnreadInput(binding.weight.tensor, draft.graph));
+  }
   const bool has_input = binding.role < SIROCCO_ROLE_CONSTANT &&
                          static_cast<size_t>(binding.input) < inputs.size();
   if (!has_input && (binding.role != SIROCCO_ROLE_CONSTANT || !binding.name)) {

@@ -16,6 +16,7 @@ from sirocco.checking import new_recorder
 from sirocco.errors import Unsupported
 from sirocco.graph import Origin
 from sirocco.options import Options
+from sirocco.recorder import Recorder
 
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')

@@ -46,7 +46,8 @@ class Converter {
     const nb::object value = from.attr("value");
     if (binding.role == SIROCCO_ROLE_CONSTANT)
       binding.constant = Constant(value);
-    if (binding.role != SIROCCO_ROLE_WEIGHT) return binding;
+    if (binding.role == SIROCCO_ROLE_CONSTANT || value.is_none())
+      return binding;
     binding.weight.is_tensor = runtime_.IsTensor(value);
     if (binding.weight.is_tensor) {
       runtime_.Describe(value, binding.weight.tensor);

@@ -8,6 +8,7 @@
 #include "absl/container/fixed_array.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/files/relayout.h"
+#include "runtime/profile/profiler.h"
 #include "runtime/replay.h"
 #include "symbolic/ops.h"
 #include "symbolic/status.h"
@@ -189,6 +190,14 @@ absl::Status Model::MakeReady(size_t variant, Host& host) {
   return absl::OkStatus();
 }
 
+void Model::NoteMiss(size_t variant, const absl::Status& miss) const {
+  const Profiler& profiler = programs_->runtime().profiler();
+  if (!profiler.has_timelines()) return;
+  profiler.AddInstant({kGuardMissKind,
+                       program().variants[variant].graph.name,
+                       {{"reason", std::string(miss.message())}}});
+}
+
 absl::Status Model::Call(absl::Span<const NamedArgument> arguments,
                          Matching matching, Host& host, size_t& variant) {
   ArgumentMatcher::Given given{matching};
@@ -199,6 +208,7 @@ absl::Status Model::Call(absl::Span<const NamedArgument> arguments,
     if (!attempt.Fill(given) || !attempt.Fits()) continue;
     absl::Status status = attempt.Run(host);
     if (status.code() != kMismatch) return status;
+    NoteMiss(variant, status);
     misses[variant] = std::move(status);
   }
   // The arguments may fit once they have the strides that were recorded.

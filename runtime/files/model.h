@@ -61,6 +61,7 @@ class Model {
         std::shared_ptr<ProgramCache> programs);
   absl::Status AddEntry(const SavedVariant& variant);
   absl::Status MakeReady(size_t variant, Host& host);
+  void NoteMiss(size_t variant, const absl::Status& miss) const;
 
   const SavedFile file_;
   const int64_t max_elements_;

@@ -15,7 +15,7 @@ from sirocco import _native, _torch
 from sirocco.capturing.rehearsal import Given, Mismatch, Rehearsal
 from sirocco.capturing.state import NotReplayable, Snapshot, Usage, observe
 from sirocco.capturing.tape import Tape
-from sirocco.capturing.variant import Arguments, Keywords, Variant
+from sirocco.capturing.variant import Arguments, Form, Keywords, Variant, current_numerics
 from sirocco.errors import Unsupported
 from sirocco.forms import stride_order
 from sirocco.options import Options
@@ -176,4 +176,6 @@ class Recording:
             paths=start.paths,
             from_arguments=start.from_arguments,
             tensor_paths=[start.paths[i] for i in places],
+            forms=list(map(Form.of, start.inputs, map(bool, dynamic_axes))),
+            numerics=current_numerics(),
         )

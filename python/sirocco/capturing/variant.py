@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -22,6 +22,31 @@ class Check(enum.IntEnum):
     PROGRAM = 4
 
 
+class Form(NamedTuple):
+    """What one input was like."""
+
+    kind: type
+    spec: tuple[torch.dtype, torch.device, Sequence[int], Sequence[int]] | None  # Of a tensor.
+    varies: bool
+
+    @classmethod
+    def of(cls, item: Any, varies: bool) -> "Form":
+        if not (isinstance(item, torch.Tensor) and item.layout == torch.strided) or item.is_nested:
+            return cls(type(item), None, varies)
+        return cls(type(item), (item.dtype, item.device, item.shape, item.stride()), varies)
+
+    def fits(self, item: Any) -> bool:
+        """Sizes that vary are the program's to check."""
+        spec, count = Form.of(item, self.varies).spec, 2 if self.varies else 4
+        return (spec or ())[:count] == (self.spec or ())[:count]
+
+
+def current_numerics() -> object:
+    """The modes that change a call's results."""
+    kinds = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+    return torch.get_default_dtype(), [(kind, torch.get_autocast_dtype(kind)) for kind in kinds]
+
+
 @dataclass(frozen=True, eq=False)
 class Variant:
     modes: tuple[_torch.Mode, ...]
@@ -35,6 +60,9 @@ class Variant:
     paths: Sequence[str]  # Of the inputs.
     from_arguments: Sequence[bool]
     tensor_paths: Sequence[str]
+    # For `save`, which must tell whether the variant still applies with no call to check.
+    forms: Sequence[Form]
+    numerics: object
 
     def explain_miss(self, check: int, detail: Any, args: Arguments, kwargs: Keywords) -> str:
         """`detail` is the tensors that were checked, or the program's reason."""

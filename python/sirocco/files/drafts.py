@@ -10,6 +10,7 @@ import torch
 from sirocco import _native
 from sirocco.errors import Unsupported
 from sirocco.files.structures import MAX_DEPTH, Kind, is_constant, leaves, take_apart
+from sirocco.recorder import can_hold
 
 
 class Role(enum.IntEnum):
@@ -56,61 +57,68 @@ class Contents:
 
 
 class Drafter:
-    """In a description, `input_type` and `result_type` mark the program's own by `position`."""
+    def __init__(
+        self,
+        program: _native.Program,
+        given: Sequence[tuple[str, Any]],
+        input_type: type,
+        result_type: type,
+    ) -> None:
+        """`given` has a name and a value for each of the program's arguments.
 
-    def __init__(self, program: _native.Program, input_type: type, result_type: type) -> None:
+        In a description, the two types mark those arguments and its results by `position`.
+        """
         self._program = program
         self._input_type = input_type
         self._result_type = result_type
-        places, self._results, self._extras, self._numbers = _native.wiring_of(program)
+        places, self._results, extras, self._numbers = _native.wiring_of(program)
+        self._frame = [*given, *(("constant", each) for each in extras)]
         self._inputs = {place: position for position, place in enumerate(places)}
-
-    def draft(
-        self,
-        given: Sequence[tuple[str, Any]],
-        arguments: Mapping[str, Any],
-        result: Any,
-    ) -> Draft:
-        """`given` has a name for each of the program's arguments, and a value.
-
-        Of those that `arguments` marks only the type counts. The others are weights.
-        """
-        self._frame = [*given, *(("constant", each) for each in self._extras)]
-        bindings = []
+        self._bindings: list[Binding] = []
         self._passed: set[int] = set()
+
+    def draft(self, arguments: Mapping[str, Any], result: Any) -> Draft:
+        """The values that `arguments` marks are only examples. The others are the weights."""
         for name, argument in arguments.items():
             try:
                 found = list(leaves(name, argument, lambda x: isinstance(x, self._input_type)))
             except TypeError as error:
                 raise Unsupported(str(error)) from None
-            bindings += [self._bind(path, leaf) for path, leaf in found]
-        for place, position in self._inputs.items():
-            if place not in self._passed:
-                name, value = self._frame[place]
-                if isinstance(value, float):
-                    value = torch.tensor(value, dtype=torch.float64, device="cpu")
-                bindings.append(Binding(Role.WEIGHT, name, position, value))
-        return Draft(self._program, bindings, self._node("the result", result, 1))
+            self._bindings += [self._bind(path, leaf) for path, leaf in found]
+        for place in sorted(self._inputs.keys() - self._passed):
+            self._hold(place)
+        node = self._node("the result", result, 1)
+        return Draft(self._program, self._bindings, node)
+
+    def _position(self, place: int) -> int:
+        """Among the graph's inputs, which gain those that it does not read."""
+        return self._inputs.setdefault(place, len(self._inputs))
 
     def _bind(self, path: str, leaf: Any) -> Binding:
         if is_constant(leaf):
             return Binding(Role.CONSTANT, path, value=leaf)
-        if leaf.position not in self._inputs:
-            raise Unsupported(f"the argument {path!r} has a dtype or layout that Sirocco lacks")
         self._passed.add(leaf.position)
-        is_real = isinstance(self._frame[leaf.position][1], float)
-        return Binding(Role.REAL if is_real else Role.ARGUMENT, path, self._inputs[leaf.position])
+        example = self._frame[leaf.position][1]
+        if isinstance(example, float):
+            return Binding(Role.REAL, path, self._position(leaf.position), _scalar(example))
+        if leaf.position not in self._inputs and not can_hold(example):
+            raise Unsupported(f"the argument {path!r} has a dtype or layout that Sirocco lacks")
+        return Binding(Role.ARGUMENT, path, self._position(leaf.position), example)
+
+    def _hold(self, place: int) -> None:
+        name, value = self._frame[place]
+        value = _scalar(value) if isinstance(value, float) else value
+        self._bindings.append(Binding(Role.WEIGHT, name, self._position(place), value))
 
     def _node_at(self, path: str, place: int, depth: int) -> Node:
-        if place in self._inputs and (place in self._passed or torch.is_tensor(self._at(place))):
-            return Node(Kind.INPUT, output=self._inputs[place])
-        if place < len(self._frame):
-            return self._node(path, self._at(place), depth)
-        output = place - len(self._frame)
-        return Node(Kind.NUMBER if self._numbers[output] else Kind.TENSOR, output=output)
-
-    def _at(self, place: int) -> Any:
-        return self._frame[place][1]
+        if (output := place - len(self._frame)) >= 0:
+            return Node(Kind.NUMBER if self._numbers[output] else Kind.TENSOR, output=output)
+        value = self._frame[place][1]
+        if place not in self._passed and not can_hold(value):
+            return self._node(path, value, depth)
+        if place not in self._inputs:
+            self._hold(place)
+        return Node(Kind.INPUT, output=self._inputs[place])
 
     def _node(self, path: str, item: Any, depth: int) -> Node:
         marked: Any = item
@@ -135,3 +143,7 @@ class Drafter:
             items.append(node._replace(key=key if kind >= Kind.MAP else None))
         name = type(item).__name__ if kind > Kind.MAP else ""
         return Node(kind, type_name=name, items=items)
+
+
+def _scalar(real: float) -> torch.Tensor:
+    return torch.tensor(real, dtype=torch.float64, device="cpu")

@@ -46,7 +46,7 @@ def describe(source: ExportedProgram) -> Contents:
     compiled, result_count = _compile(program)
     positional, by_name = _torch.export_arguments(program, passed)
     result = _torch.export_result(program, [_Result(each) for each in range(result_count)])
-    draft = Drafter(compiled, _Input, _Result).draft(given, by_name, result)
+    draft = Drafter(compiled, given, _Input, _Result).draft(by_name, result)
     return Contents([draft], positional)
 
 

@@ -77,7 +77,8 @@ typedef struct sirocco_binding {
   // What nests has a path, such as "cache.0.keys". With null, the input's name.
   const char* name;
   // The position among the graph's inputs, unless this is a constant. Arguments
-  // that share an input must be passed the same value.
+  // that share an input must be passed the same value. The position after the
+  // last adds an input that no statement reads, of the type of `weight`.
   int32_t input;
   sirocco_value weight;
   sirocco_argument constant;
