@@ -195,6 +195,9 @@ def impure_sources():
         "numpy": lambda x: x + float(x.cpu().numpy().sum()),
         "tolist": lambda x: x + x.tolist()[0][0],
         "list of tensors": lambda x: x.new_tensor([x[0, 0], x[0, 1]]),
+        "tensor of tensors": lambda x: torch.tensor([x[0, 0], x[0, 1]]),
+        "legacy constructor": lambda x: torch.Tensor([x[0, 0], x[0, 1]]),
+        "shared array": lambda x: torch.as_tensor(array).add_(1).clone(),
         "seed": lambda x: (torch.manual_seed(1), torch.rand_like(x))[1],
     }
 
@@ -399,3 +402,18 @@ def test_lora_adapters(device):
         assert not torch.allclose(model(tokens).logits, adapted)
         assert_same(fast(tokens).logits, model(tokens).logits)
     assert_same(replays(fast, tokens).logits, adapted)
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_generate(cache, device):
+    config = transformers.LlamaConfig(
+        vocab_size=32, hidden_size=16, intermediate_size=24, num_hidden_layers=1,
+        num_attention_heads=2, eos_token_id=None,
+    )  # fmt: skip
+    model = transformers.LlamaForCausalLM(config).to(device).eval()
+    fast = sirocco.capture(model, strict=True)
+    settings = {"max_new_tokens": 8, "cache_implementation": cache, "disable_compile": True}
+    for start in range(3):
+        tokens = torch.arange(start, start + 4, device=device)[None]
+        assert torch.equal(fast.generate(tokens, **settings), model.generate(tokens, **settings))
+    replays(fast.generate, tokens, **settings)

@@ -61,8 +61,8 @@ class Recorded:
         return self.guard.explain_miss(args, kwargs)
 
     def settle(self, *args, **kwargs):
-        """Later checks rely on the watcher."""
-        for _ in range(3):
+        """Later checks rely on the watcher, and on the words of sleeping objects."""
+        for _ in range(5):
             assert self.miss(*args, **kwargs) is None
         return self
 
@@ -227,6 +227,19 @@ def test_a_new_object_at_an_old_address():
     assert "state[0][0].factor was 2.5 and is 3.5" in recorded.miss(X)
 
 
+def test_new_objects_in_a_cell():
+    def make(factor):
+        return lambda x: x * factor.factor
+
+    inner = make(Box(factor=2))
+    recorded = Recorded(lambda x: inner(x), X)
+    for factor in (2, 2, 3):
+        recorded.settle(X)
+        inner = None
+        inner = make(Box(factor=factor))
+    assert "factor.factor was 2 and is 3" in recorded.miss(X)
+
+
 class Slotted:
     __slots__ = ("factor",)
 
@@ -369,12 +382,6 @@ def set_data(x):
     x.data = x + 1
 
 
-def set_tag(x):
-    y = x + 1
-    y.tag = 1
-    return y
-
-
 ALIAS = random
 ARRAY = np.zeros(3)
 COUNTER = itertools.count()
@@ -409,14 +416,12 @@ COUNTER = itertools.count()
         (lambda x: x.__dlpack__(), "__dlpack__"),
         (lambda x: f"{x}", "__repr__"),
         (lambda x: x._version, "_version"),
-        (lambda x: torch.tensor([x[0], x[1]]), "list of tensors"),
         (lambda x: torch.manual_seed(0), "torch"),
         (lambda x: torch.set_default_dtype(torch.float32), "set_default_dtype"),
         (lambda x: torch.set_grad_enabled(True), "is_grad_enabled"),
         (lambda x: x.requires_grad_(False), "requires_grad_"),
         (lambda x: setattr(x, "grad", None), "sets .grad"),
         (set_data, "sets .data"),
-        (set_tag, "sets .tag"),
         (lambda x: Finalized(), "finalizer"),
         (lambda x: (each for each in x), "generator"),
         (lambda x: lambda: x, "function"),
@@ -623,6 +628,17 @@ def test_stores_are_replayed():
         assert LAST is cell is Holder.last is box.state and box.state.first is leaf
         assert box.items[0] is x and box.items[1:] == [1] and box.members == {2}
         assert list(box.table.items()) == [("b", 1), ("a", 1)] and not hasattr(box, "extra")
+
+
+def test_attributes_of_new_tensors():
+    def function(x):
+        y = x + 1
+        y.parts = [x, x * 2]
+        return y
+
+    x = X + 1
+    parts = Recorded(function, X).replay(x).parts
+    assert parts[0] is x and torch.equal(parts[1], X * 2)
 
 
 def test_undo_and_redo():

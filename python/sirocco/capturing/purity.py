@@ -165,7 +165,8 @@ _ROLES = {
             functools.partial.__call__ functools._lru_cache_wrapper.__call__ posix.fspath
             operator.itemgetter operator.itemgetter.__call__ builtins.staticmethod.__call__
             numpy.array numpy.asarray numpy.asanyarray numpy.arange numpy.zeros numpy.empty
-            numpy.result_type numpy.dtype numpy._ArrayFunctionDispatcher.__call__""",
+            numpy.normalize_axis_index numpy.result_type
+            numpy.dtype numpy._ArrayFunctionDispatcher.__call__""",
         Role.GET_ATTRIBUTE: "builtins.getattr builtins.hasattr __getattribute__",
         Role.SET_ATTRIBUTE: "builtins.setattr __setattr__",
         Role.DELETE_ATTRIBUTE: "builtins.delattr __delattr__",

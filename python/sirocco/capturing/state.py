@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from torch import Tensor
 from torch.nn import Module
 
 from sirocco import _native
@@ -202,14 +203,13 @@ class Snapshot:
         """Takes a rehearsal's usage and result. The leaves are what the program must give."""
         if changed := self._left_changed or usage._left_changed:
             raise self._refusal(f"it leaves torch's {changed}() changed")
+        for each in self._stand_ins:
+            if issubclass(type(each), Tensor) and (names := vars(each).keys() & usage._uses.stored):
+                raise self._refusal(f"it sets .{min(names)} on a tensor whose size varies")
         try:
-            guard, effects, leaves = self._walk.conclude(result, is_leaf, usage._settings.probes())
+            return self._walk.conclude(result, is_leaf, usage._settings.probes())
         except _native.Obstacle as obstacle:
             raise self._refusal(obstacle) from None
-        for each in (*leaves, *self._stand_ins):
-            if names := torch_purity.attributes_of(each) & usage._uses.stored:
-                raise self._refusal(f"it sets .{min(names)} on a tensor")
-        return guard, effects, leaves
 
     def restore(self) -> None:
         """Undoes the substitution and the rehearsal's stores."""

@@ -2,6 +2,7 @@
 
 import copy
 import enum
+import re
 from typing import Any
 
 import torch
@@ -34,8 +35,6 @@ _NOT_OPS = _names(
     is_set_to map2_ map_ nested_tensor numpy record_stream requires_grad_ retain_grad set_ set_data
     storage_offset tolist untyped_storage"""
 )
-# They read the elements of tensors in a list with the dispatcher's modes off.
-_FROM_DATA = _names("tensor as_tensor asarray")
 
 # Questions that a tensor's type, torch's GlobalStateGuard or the thread's dispatch keys answer.
 _COVERED = _names(
@@ -55,7 +54,7 @@ _PURE = _COVERED | _names(
     _disabled_torch_function_impl"""
 )
 _PURE_OWNERS = _names("torch.Size torch.dtype torch._C._FunctionBase")
-_GETTERS = ("get_", "_get_", "is_", "_is_", "_are_", "_len_", "_cuda_get", "_cuda_is")
+_GETTER = re.compile(r"_?(get|is|are|len)_|_(accelerator|cuda|mps|xpu)_(get|is)")
 # A call may change these for a while. Each has its getter, which is covered.
 _SETTERS = {
     "_set_grad_enabled": "is_grad_enabled",
@@ -111,33 +110,22 @@ def kind_of(cls: type, base: type) -> Kind | None:
     return Kind.VALUE if _is_native_enum(base) else None
 
 
-def attributes_of(item: object) -> set[str]:
-    """The names in a tensor's own dict, which a program's output would lack."""
-    return set(vars(item)) if issubclass(type(item), torch.Tensor) else set()
-
-
 def role_of(callee: Any, owner: str, name: str) -> Role:
     if isinstance(callee, type):
-        return Role.PURE if name in _PURE or _is_native_enum(callee) else Role.REFUSED
+        makes_tensor = callee is torch.Tensor or type(callee) is type(torch.FloatTensor)
+        is_pure = name in _PURE or makes_tensor or _is_native_enum(callee)
+        return Role.PURE if is_pure else Role.REFUSED
     if name in _PURE or owner in _PURE_OWNERS or owner.startswith("torch._ops."):
         return Role.PURE
-    if name in _FROM_DATA or name in _SETTERS:
+    if name in _SETTERS:
         return Role.ASK
     if owner in _OP_OWNERS:
         return Role.REFUSED if name in _NOT_OPS else Role.PURE
-    return Role.ASK if name.startswith(_GETTERS) else Role.REFUSED
-
-
-def _holds_tensor(data: object) -> bool:
-    return isinstance(data, list | tuple) and any(
-        isinstance(each, torch.Tensor) or _holds_tensor(each) for each in data
-    )
+    return Role.ASK if _GETTER.match(name) else Role.REFUSED
 
 
 def ask(callee: Any, count: int, first: object, settings: Settings) -> str | None:
     name = callee.__name__
-    if name in _FROM_DATA:
-        return f"it gives torch.{name} a list of tensors" if _holds_tensor(first) else None
     if name in _SETTERS and count > 0:
         settings.note_set(getattr(_C, _SETTERS[name]), (first,) if count == 2 else ())
         return None

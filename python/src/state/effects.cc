@@ -60,6 +60,23 @@ class Effects::Planner {
     effects_.steps_.push_back(std::move(step));
   }
 
+  // What the call set on its new tensors. That may lead to more of them.
+  void PlanLeafAttributes() {
+    where_ = "an attribute of a new tensor";
+    for (int leaf = 0; std::cmp_less(leaf, needs_.leaves.size()); ++leaf) {
+      PyObject* object = needs_.leaves[leaf].ptr();
+      if (heap_.rules().ShapeFor(object).kind != Kind::kTensor) continue;
+      PyObject* dict = ReadAttribute(object, Access::kAttributes, 0, false);
+      if (dict == nullptr || PyDict_GET_SIZE(dict) == 0) continue;
+      Step step = {
+          .kind = Kind::kTensor,
+          .target = {Source::kLeaf, leaf},
+          .edits = {{.access = Access::kAttributes, .value = SourceOf(dict)}}};
+      FillNewObjects();
+      effects_.steps_.push_back(std::move(step));
+    }
+  }
+
  private:
   Source Constant(PyObject* object) {
     return {.constant = effects_.references_.Keep(object)};
@@ -180,6 +197,7 @@ Effects::Effects(Heap& heap, nb::handle result, nb::handle is_leaf,
   result_ = planner.PlanResult(result.ptr());
   result_steps_ = steps_.size();
   for (const Change& change : changes) planner.PlanStores(change);
+  planner.PlanLeafAttributes();
 }
 
 nb::object Effects::Run(absl::Span<const Step> steps, const Match& match,

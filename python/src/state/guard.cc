@@ -5,6 +5,12 @@
 #include "python/src/state/heap.h"
 
 namespace sirocco::python {
+namespace {
+
+// A call that stores to its own model wakes it each time, and never gets here.
+constexpr int kChecksBeforeSleep = 3;
+
+}  // namespace
 
 bool Guard::Check(PyObject* const* args, size_t count, PyObject* kwnames,
                   Match& match) {
@@ -14,10 +20,15 @@ bool Guard::Check(PyObject* const* args, size_t count, PyObject* kwnames,
   // Reading an unusual object may run Python, and so let another thread in.
   if (is_busy_) return Fail({.cause = Miss::kBusy});
   is_busy_ = true;
-  const bool holds = ProbesHold() && BindArguments(args, count, kwnames) &&
+  const bool probes_hold = ProbesHold();
+  if (probes_hold) CheckSleepers();
+  const bool holds = probes_hold && BindArguments(args, count, kwnames) &&
                      Sweep() && AreDistinct();
   is_busy_ = false;
   if (!holds) return false;
+  if (quiet_checks_ < kChecksBeforeSleep &&
+      ++quiet_checks_ == kChecksBeforeSleep)
+    Sleep();
   match.inputs.reserve(inputs_.size());
   for (const int at : inputs_) {
     match.inputs.push_back(nb::borrow(nodes_[at].bound));
@@ -206,7 +217,7 @@ void Guard::Settle(int at) {
     node.is_watched = watcher_->Watch(node.bound, this, at);
     if (!node.is_watched) return;
   }
-  if (!node.is_always_due) due_[at / 64] &= ~(uint64_t{1} << (at % 64));
+  if (!node.is_always_due) ClearDue(at);
   const bool cannot_be_replaced =
       node.is_watched || node.bound == nullptr ||
       (detail.is_kept && node.bound == detail.recorded);
@@ -255,14 +266,16 @@ bool Guard::ProbesHold() {
 
 void Guard::Touch(int node, PyObject* key) {
   const Filter& filter = details_[node].filter;
-  if (key == nullptr || filter.may_grow || filter.Covers(key)) MarkDue(node);
+  if (key != nullptr && !filter.may_grow && !filter.Covers(key)) return;
+  MarkDue(node);
+  if (details_[node].is_anchored) Wake();
 }
 
 void Guard::Forget(int node) {
   nodes_[node].is_watched = false;
   Rebind(node, nullptr);
   details_[node].is_familiar = false;
-  MarkDue(node);
+  Touch(node, nullptr);
   const int parent = details_[node].parent;
   if (parent > Heap::kKeywords) MarkDue(parent);
 }

@@ -4,7 +4,9 @@
 // object. A check binds each node to an object of today's heap, parents first.
 // The bindings are borrowed, and stay from call to call. A node is checked
 // again only while it is due: a watched dict when it changes, an immutable
-// object when its parent is checked, and anything else always.
+// object when its parent is checked, and anything else always. Of those last,
+// a model's layers and weights seldom change, so they are put to sleep: one
+// tight loop then compares a few words of each.
 #pragma once
 
 #include <cstddef>
@@ -102,6 +104,11 @@ class Guard {
     bool is_kept = false;
     bool has_moved = false;
     bool is_familiar = false;  // A dict that is worth watching.
+    bool is_anchored = false;  // Nothing on the way to it from a root is due.
+  };
+  struct Word {
+    PyObject* const* address;
+    PyObject* expected;
   };
   struct Probe {
     PyObject* function;
@@ -144,6 +151,12 @@ class Guard {
   void Unsettle(int at);
   bool AreDistinct();
   bool ProbesHold();
+  void Sleep();
+  bool AddWords(int at);
+  void CheckSleepers();
+  void Wake();
+  bool IsDue(int at) const { return (due_[at / 64] >> (at % 64) & 1) != 0; }
+  void ClearDue(int at) { due_[at / 64] &= ~(uint64_t{1} << (at % 64)); }
   void MarkDue(int at) { due_[at / 64] |= uint64_t{1} << (at % 64); }
   bool Fail(Miss miss) {
     miss_ = miss;
@@ -158,6 +171,9 @@ class Guard {
   std::vector<Node> nodes_;
   std::vector<Slot> slots_;
   std::vector<uint64_t> due_;  // A bit for each node.
+  std::vector<Word> words_;    // Of the sleepers, parents first.
+  std::vector<int> sleepers_;
+  int quiet_checks_ = 0;  // Since they were last woken.
   std::vector<int> inputs_;
   std::vector<int> exported_;
   std::vector<Probe> probes_;

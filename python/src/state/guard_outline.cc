@@ -79,7 +79,7 @@ void Guard::AddNode(Heap& heap, int at) {
   detail.filter = source.filter;
   references_.Keep(detail.filter.attributes);
   references_.Keep(detail.filter.lookups);
-  detail.is_familiar = !source.from_arguments;
+  detail.is_familiar = detail.is_anchored = !source.from_arguments;
   if (CanRebuild(*source.shape)) {
     detail.maker = heap.rules().Maker(node.type, node.kind);
   }

@@ -93,8 +93,7 @@ int WriteField(Kind kind, PyObject* object, int offset, PyObject* name,
   if (kind == Kind::kFunction) {
     return PyObject_GenericSetAttr(object, name, value);
   }
-  auto* field =
-      reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + offset);
+  PyObject** field = AddressOf(object, Access::kField, offset);
   Py_XDECREF(std::exchange(*field, Py_XNewRef(value)));
   return 0;
 }

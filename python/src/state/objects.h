@@ -50,6 +50,9 @@ inline bool IsDict(Kind kind) {
 inline bool IsTuple(Kind kind) {
   return kind >= Kind::kTuple && kind <= Kind::kFrozenSet;
 }
+inline bool HasItems(Kind kind) {
+  return (kind >= Kind::kDict && kind <= Kind::kSet) || IsTuple(kind);
+}
 inline bool IsImmutable(Kind kind) {
   return kind >= Kind::kTuple && kind <= Kind::kNumber;
 }
@@ -126,26 +129,29 @@ inline bool IsNumber(PyObject* object) {
 // and True all differ, as do 0.0 and -0.0, and a NaN equals itself.
 bool SameValue(PyObject* value, PyObject* found);
 
+// Where an attribute is kept, or null if it has to be computed.
+inline PyObject** AddressOf(PyObject* object, Access access, int index) {
+  if (access == Access::kField || access == Access::kReadOnlyField) {
+    return reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) +
+                                        index);
+  }
+  if (access == Access::kAttributes) return _PyObject_GetDictPtr(object);
+  if (access != Access::kClosure) return nullptr;
+  PyObject* cells = PyFunction_GET_CLOSURE(object);
+  const bool has = cells != nullptr && index < PyTuple_GET_SIZE(cells);
+  return has ? PySequence_Fast_ITEMS(cells) + index : nullptr;
+}
+
 PyObject* ReadComputed(PyObject* object, Access access);
 
 // A borrowed reference, or null. An instance dict is made only if `create`.
 inline PyObject* ReadAttribute(PyObject* object, Access access, int index,
                                bool create = true) {
-  if (access == Access::kField || access == Access::kReadOnlyField) {
-    return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) +
-                                         index);
-  }
-  if (access == Access::kAttributes) {
-    PyObject** dict = _PyObject_GetDictPtr(object);
-    if (dict == nullptr) return nullptr;
-    if (*dict != nullptr || !create) return *dict;
-  }
-  if (access == Access::kClosure) {
-    PyObject* cells = PyFunction_GET_CLOSURE(object);
-    const bool has = cells != nullptr && index < PyTuple_GET_SIZE(cells);
-    return has ? PyTuple_GET_ITEM(cells, index) : nullptr;
-  }
-  return ReadComputed(object, access);
+  PyObject** address = AddressOf(object, access, index);
+  const bool is_missing = access == Access::kAttributes && create &&
+                          address != nullptr && *address == nullptr;
+  return address == nullptr || is_missing ? ReadComputed(object, access)
+                                          : *address;
 }
 
 // The keys of an OrderedDict in its own order, or null on failure.
