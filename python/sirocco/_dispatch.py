@@ -44,7 +44,10 @@ class Mode(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, handler: Handler, on_hidden_read: Callable[[], None] | None) -> None:
-        """`on_hidden_read` hears of each element that is read with modes switched off."""
+        """`on_hidden_read` hears of each element that is read with modes switched off.
+
+        With one, higher-order ops cannot run.
+        """
         super().__init__()  # type: ignore[no-untyped-call]
         self._handler = handler
         self.on_hidden_read = on_hidden_read
@@ -63,7 +66,8 @@ class Mode(TorchDispatchMode):
         # A weight that autocast cast outside would come from nowhere, and one cast inside may
         # hold no data.
         torch.clear_autocast_cache()
-        with _C._ExcludeDispatchKeyGuard(_AUTOGRAD | _TRACKING), _C._IncludeDispatchKeyGuard(_SPY):
+        spy = _C._IncludeDispatchKeyGuard(_SPY) if self.on_hidden_read else contextlib.nullcontext()
+        with _C._ExcludeDispatchKeyGuard(_AUTOGRAD | _TRACKING), spy:
             _C._push_on_torch_dispatch_stack(self)
             try:
                 yield
@@ -99,6 +103,16 @@ class Mode(TorchDispatchMode):
                     return function(*args, **kwargs)
                 finally:
                     _C._pop_torch_dispatch_stack(None)
+
+
+def _hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """And all that it calls. The user's code may hold a compiled function."""
+    frames = _C._dynamo.eval_frame
+    strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+_hide_from_dynamo(Mode.__torch_dispatch__)
 
 
 def _item(tensor: torch.Tensor) -> Any:

@@ -118,6 +118,13 @@ def test_a_fused_transformer_layer_serves_any_length(device):
     assert compiles(model, calls, atol=1e-4, rtol=1e-4) == [1, 1, 0, 0]
 
 
+def test_multi_head_attention_serves_any_length(device):
+    model = nn.MultiheadAttention(16, 2, batch_first=True).to(device).eval()
+    shapes = (2, 3, 16), (3, 5, 16), (4, 9, 16)
+    for function in (lambda x: model(x, x, x), lambda x: model(x[:, 1:], x, x + 1)):
+        assert compiles(function, matrices(device, *shapes), atol=1e-4, rtol=1e-4) == [1, 1, 0]
+
+
 def test_numbers_that_change_on_every_call(device):
     def function(x, rate, step):
         warm = rate * min(step / 1000, 1.0)

@@ -333,6 +333,7 @@ REFUSED = {
     "which must not run twice": lambda x: bool(twice(x).sum()),
     "outside its input": lambda x: x.as_strided((2,), (1,), 1) + 1,
     "from a list of tensors": lambda x: x.new_tensor([x[0], x[1]]),
+    "cond: it is a higher-order op": lambda x: torch.cond(x[0] > 0, torch.sin, torch.cos, (x,)),
     "it raised RuntimeError": swallows,
 }
 

@@ -307,7 +307,8 @@ _TRUSTED = _names(
     python/typing.py:_tp_cache.<locals>.decorator.<locals>.inner
     python/typing.py:_ProtocolMeta.__instancecheck__ torch/_tensor.py:Tensor.__hash__
     torch/_ops.py:_Ops.__getattr__ torch/_ops.py:_OpNamespace.__getattr__
-    torch/_ops.py:OpOverloadPacket.__getattr__ torch/nn/attention/__init__.py:_sdpa_kernel
+    torch/_ops.py:OpOverloadPacket.__getattr__
+    torch/nn/modules/activation.py:_is_make_fx_tracing torch/nn/attention/__init__.py:_sdpa_kernel
     torch/nn/attention/__init__.py:_cur_sdpa_kernel_backends"""
 )
 # These would be refused further in, with a less helpful reason.

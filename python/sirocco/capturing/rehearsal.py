@@ -108,7 +108,7 @@ class Rehearsal(Watcher):
         ]
 
     def __enter__(self) -> Self:
-        self._start(self._tracer.places)
+        self._start(self._tracer.places, self._refuse_hidden_read)
         self._tracer.mode = self._mode
         return self
 
@@ -168,6 +168,10 @@ class Rehearsal(Watcher):
             tensor = self.stand_ins[place] = self._tracer.give(handle)
             vars(tensor).update(vars(value))
             tensor.requires_grad_(value.requires_grad)
+
+    def _refuse_hidden_read(self) -> None:
+        self._failure = self._tracer.refusal("it makes a tensor from a list of tensors")
+        raise _Stop
 
     def _handle(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._failure is not None:

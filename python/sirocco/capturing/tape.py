@@ -61,7 +61,7 @@ class Tape(Watcher):
 
     def __enter__(self) -> Self:
         self._places = Places()
-        self._start(self._places, lambda: self._refuse("it makes a tensor from a list of tensors"))
+        self._start(self._places)
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
