@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/llvm_util.h"
 #include "kernels/math_inlined.h"
+#include "kernels/math_widened.h"
 
 namespace sirocco {
 namespace {
@@ -22,16 +23,17 @@ struct MathFunction {
   absl::string_view fast;
   // Inlined f32 code for the CPU.
   Value (*inlined)(const MathTarget&, Value) = nullptr;
+  bool inlines_f64 = false;
 };
 
 constexpr auto kFunctions = std::to_array<MathFunction>({
-    {kExp, "exp", "fast_expf", InlineExp},
+    {kExp, "exp", "fast_expf", InlineExp, true},
     {kExp2, "exp2", "", InlineExp2},
-    {kExpm1, "expm1", "", InlineExpm1},
-    {kLog, "log", "fast_logf", InlineLog},
+    {kExpm1, "expm1", "", InlineExpm1, true},
+    {kLog, "log", "fast_logf", InlineLog, true},
     {kLog2, "log2", "fast_log2f", InlineLog2},
     {kLog10, "log10", "fast_log10f", InlineLog10},
-    {kLog1p, "log1p", "", InlineLog1p},
+    {kLog1p, "log1p", "", InlineLog1p, true},
     {kSin, "sin", "fast_sinf", InlineSin},
     {kCos, "cos", "fast_cosf", InlineCos},
     {kTan, "tan", "fast_tanf"},
@@ -40,7 +42,7 @@ constexpr auto kFunctions = std::to_array<MathFunction>({
     {kAtan, "atan"},
     {kSinh, "sinh"},
     {kCosh, "cosh"},
-    {kTanh, "tanh", "", InlineTanh},
+    {kTanh, "tanh", "", InlineTanh, true},
     {kAsinh, "asinh"},
     {kAcosh, "acosh"},
     {kAtanh, "atanh"},
@@ -141,14 +143,15 @@ Value EmitOnCpu(const MathTarget& target, const MathFunction& function,
                 absl::Span<const Value> operands) {
   const Value x = operands[0];
   CodeBuilder& code = *x.code;
-  if (function.op == kPowI) {  // f64 holds every exponent exactly.
-    const Value power = CallLibm(
-        kPow,
-        {code.Convert(x, DType::kF64), code.Convert(operands[1], DType::kF64)});
-    return code.Convert(power, x.dtype);
-  }
-  if (x.dtype == DType::kF32 && function.inlined != nullptr) {
+  const bool single = x.dtype == DType::kF32;
+  if (function.inlined != nullptr && (single || function.inlines_f64)) {
     return function.inlined(target, x);
+  }
+  if (single) {
+    if (const Value y = EmitWidened(target, function.op, operands)) return y;
+  }
+  if (function.op == kPowI) {  // f64 holds every exponent exactly.
+    return CallLibm(kPow, {x, code.Convert(operands[1], DType::kF64)});
   }
   return CallLibm(function.op, operands);
 }

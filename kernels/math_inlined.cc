@@ -1,10 +1,10 @@
-// Each polynomial is a minimax fit, weighted by the error that it causes in the
-// result. Its coefficients were rounded to f32 one at a time, lowest first,
-// with the rest fitted again after each.
+// Each polynomial in f32 is a minimax fit, weighted by the error that it causes
+// in the result. Its coefficients were rounded to f32 one at a time, lowest
+// first, with the rest fitted again after each. Those in f64 are Taylor series.
 #include "kernels/math_inlined.h"
 
 #include <cmath>
-#include <initializer_list>
+#include <cstdint>
 #include <numbers>
 
 #include "kernels/math_functions.h"
@@ -18,35 +18,28 @@ using std::numbers::log10e;
 using std::numbers::log2e;
 using std::numbers::pi;
 
-constexpr int kMantissaBits = 23;
-constexpr int kExponentBias = 127;
-// Adding this rounds a float to an integer, which it leaves in the low bits.
-constexpr double kRounder = 0x1.8p23;
+bool IsDouble(Value x) { return ByteSize(x.dtype) == 8; }
 
-Value Bits(Value x) { return x.code->Bitcast(x, DType::kI32); }
-Value FromBits(Value bits) { return bits.code->Bitcast(bits, DType::kF32); }
+// These take a float, or an integer of its size.
+int MantissaBits(Value x) { return IsDouble(x) ? 52 : 23; }
+int ExponentBias(Value x) { return IsDouble(x) ? 1023 : 127; }
+Value Bits(Value x) {
+  return x.code->Bitcast(x, IsDouble(x) ? DType::kI64 : DType::kI32);
+}
+Value FromBits(Value bits) {
+  return bits.code->Bitcast(bits, IsDouble(bits) ? DType::kF64 : DType::kF32);
+}
 
 Value MulAdd(Value a, const Operand& b, const Operand& c) {
   return a.code->MulAdd(a, b, c);
 }
 
-// Coefficients come lowest first.
-Value Polynomial(Value x, std::initializer_list<double> coefficients) {
-  auto next = std::rbegin(coefficients);
-  Value sum = ConstantLike(x, *next);
-  while (++next != std::rend(coefficients)) sum = MulAdd(sum, x, *next);
-  return sum;
-}
-
-// These keep NaN.
-Value AtMost(Value x, double limit) {
-  return x.code->Min(ConstantLike(x, limit), x);
-}
+// Keeps NaN.
 Value Clamp(Value x, double low, double high) {
   return AtMost(x.code->Max(ConstantLike(x, low), x), high);
 }
 
-Value SignBit(Value x) { return Bits(x) & INT32_MIN; }
+Value SignBit(Value x) { return Bits(x) & Bits(ConstantLike(x, -0.0)); }
 
 // For an odd function, given its value at |x|.
 Value TimesSignOf(Value y, Value x) { return FromBits(Bits(y) ^ SignBit(x)); }
@@ -66,24 +59,35 @@ struct Parts {
 
 struct Rounded {
   Value whole;
-  Value biased;  // An i32 whose low bits hold `whole` plus the bias.
+  Value biased;  // An integer whose low bits hold `whole` plus the bias.
 };
 
 Rounded RoundProduct(Value x, double factor, int bias) {
-  const Value sum =
-      factor == 1 ? x + (kRounder + bias) : MulAdd(x, factor, kRounder + bias);
-  return {sum - (kRounder + bias), Bits(sum)};
+  // Adding this rounds a float to an integer, which it leaves in the low bits.
+  const double rounder = std::ldexp(1.5, MantissaBits(x)) + bias;
+  const Value sum = factor == 1 ? x + rounder : MulAdd(x, factor, rounder);
+  return {sum - rounder, Bits(sum)};
+}
+
+// Of ln(2) * scale, for any exponent of `x`'s dtype to multiply.
+Parts PartsOfLn2(Value x, double scale = 1) {
+  // What the f64 nearest to ln(2) falls short by.
+  constexpr double kRest = 2.3190468138462996e-17;
+  Parts parts(scale * ln2, IsDouble(x) ? 40 : 15);
+  parts.low += scale * kRest;
+  return parts;
 }
 
 Value MinusMultipleOfLn2(Value x, Value n) {
-  const Parts parts(ln2, 15);
+  const Parts parts = PartsOfLn2(x);
   return MulAdd(n, -parts.low, MulAdd(n, -parts.high, x));
 }
 
-// x * 2^n, rounded once. The bias of `n` is 254, and it is at least -254.
+// x * 2^n, rounded once. `n` has twice the exponent's bias, and is positive
+// with it.
 Value Scale(const MathTarget& target, Value x, const Rounded& n) {
   CodeBuilder& code = *x.code;
-  if (target.avx512 && x.lanes == 16) {
+  if (target.avx512 && x.lanes == 16 && !IsDouble(x)) {
     constexpr int kCurrentRounding = 4;
     return code.Intrinsic("llvm.x86.avx512.mask.scalef.ps.512",
                           {x, n.whole, x, code.Int(-1, DType::kI16),
@@ -91,37 +95,64 @@ Value Scale(const MathTarget& target, Value x, const Rounded& n) {
                           DType::kF32);
   }
   // 2^n may be out of range where the result is not, so it comes in two halves.
-  const Value first = (n.biased << (kMantissaBits - 1)) & -(1 << kMantissaBits);
-  const Value second = (n.biased << kMantissaBits) - first;
+  const int shift = MantissaBits(x);
+  const Value first = (n.biased << (shift - 1)) & -(int64_t{1} << shift);
+  const Value second = (n.biased << shift) - first;
   return x * FromBits(first) * FromBits(second);
 }
 
 // For |r| up to ln(2) / 2.
 Value SmallExpm1(Value r) {
+  if (IsDouble(r)) {
+    const auto coefficient = [](int i) { return 1 / std::tgamma(i + 3); };
+    return MulAdd(r * r, Series(r, 12, coefficient), r);
+  }
   return MulAdd(r * r,
                 Polynomial(r, {0.49999997, 0.166665465, 0.0416674353,
                                0.00836625881, 0.00138706458}),
                 r);
 }
 
-// (ln(x) + correction) * scale, for a correction below x's last place.
-Value Logarithm(Value x, double scale, Value correction = {}) {
-  CodeBuilder& code = *x.code;
-  // x is 2^exponent * (1 + f), with 1 + f from sqrt(1/2) to sqrt(2).
-  constexpr int kSqrtHalfBits = 0x3F3504F3;
-  const Value denormal = x < 0x1p-126;
-  const Value bits = Bits(code.Select(denormal, x * 0x1p23, x));
-  const Value power = (bits - kSqrtHalfBits) >> kMantissaBits;
-  const Value f = FromBits(bits - (power << kMantissaBits)) - 1;
-  const Value exponent = code.Convert(
-      code.Select(denormal, power - kMantissaBits, power), DType::kF32);
+Value SmallExp(Value r) {
+  if (IsDouble(r)) return SmallExpm1(r) + 1;
+  return Polynomial(r, {1, 1, 0.499999911, 0.166665211, 0.0416688994,
+                        0.00836868305, 0.00137887057});
+}
 
+// ln(1 + f) - f + correction, for 1 + f from sqrt(1/2) to sqrt(2).
+Value LogarithmTail(Value f, Value correction) {
+  if (IsDouble(f)) {
+    // ln(1 + f) is 2 atanh(s).
+    const Value s = f / (f + 2);
+    const Value half_square = f * f * 0.5;
+    const Value rest =
+        Series(s * s, 10, [](int i) { return 2.0 / (2 * i + 3); });
+    const Value tail =
+        MulAdd(s, MulAdd(s * s, rest, half_square), -half_square);
+    return correction ? tail + correction : tail;
+  }
   const Value series = Polynomial(
       f, {-0.499999881, 0.333333224, -0.250016093, 0.20002225, -0.166085988,
           0.141762272, -0.132414043, 0.129423112, -0.0767425373});
-  Value tail = correction ? MulAdd(f * f, series, correction) : f * f * series;
+  return correction ? MulAdd(f * f, series, correction) : f * f * series;
+}
+
+// (ln(x) + correction) * scale, for a correction below x's last place.
+Value Logarithm(Value x, double scale, Value correction = {}) {
+  CodeBuilder& code = *x.code;
+  const int shift = MantissaBits(x);
+  // x is 2^exponent * (1 + f), with 1 + f from sqrt(1/2) to sqrt(2).
+  const Value denormal = x < std::ldexp(1.0, 1 - ExponentBias(x));
+  const Value bits = Bits(code.Select(denormal, x * std::ldexp(1.0, shift), x));
+  const Value power = (bits - Bits(ConstantLike(x, std::sqrt(0.5)))) >> shift;
+  const Value f = FromBits(bits - (power << shift)) - 1;
+  const Value exponent = code.Convert(
+      code.Convert(code.Select(denormal, power - shift, power), DType::kI32),
+      x.dtype);
+
+  Value tail = LogarithmTail(f, correction);
   const Parts per_f(scale, 24);
-  const Parts per_exponent(scale * ln2, 15);
+  const Parts per_exponent = PartsOfLn2(x, scale);
   if (scale != 1) tail = MulAdd(f, per_f.low, tail * scale);
   if (scale != log2e) tail = MulAdd(exponent, per_exponent.low, tail);
   const Value y =
@@ -178,18 +209,21 @@ Value SineOrCosine(const MathTarget& target, ScalarOp op, Value x) {
 // The lower limits are far below where the result becomes 0, since passing
 // through a denormal is slow on some machines, and masks make -inf common.
 Value InlineExp(const MathTarget& target, Value x) {
-  const Value clamped = Clamp(x, -176, 89);
-  const Rounded n = RoundProduct(clamped, log2e, 2 * kExponentBias);
-  return Scale(target,
-               Polynomial(MinusMultipleOfLn2(clamped, n.whole),
-                          {1, 1, 0.499999911, 0.166665211, 0.0416688994,
-                           0.00836868305, 0.00137887057}),
-               n);
+  const Value clamped = IsDouble(x) ? Clamp(x, -1400, 710) : Clamp(x, -176, 89);
+  const Rounded n = RoundProduct(clamped, log2e, 2 * ExponentBias(x));
+  return Scale(target, SmallExp(MinusMultipleOfLn2(clamped, n.whole)), n);
+}
+
+Value InlineExpToOne(Value x) {
+  const Rounded n = RoundProduct(x, log2e, ExponentBias(x));
+  const Value y = SmallExp(MinusMultipleOfLn2(x, n.whole)) *
+                  FromBits(n.biased << MantissaBits(x));
+  return x.code->Select(x < (IsDouble(x) ? -708 : -87), 0, y);
 }
 
 Value InlineExp2(const MathTarget& target, Value x) {
   const Value clamped = Clamp(x, -254, 129);
-  const Rounded n = RoundProduct(clamped, 1, 2 * kExponentBias);
+  const Rounded n = RoundProduct(clamped, 1, 2 * ExponentBias(x));
   return Scale(target,
                Polynomial(clamped - n.whole,
                           {1, 0.693147182, 0.240226462, 0.0555035956,
@@ -197,14 +231,15 @@ Value InlineExp2(const MathTarget& target, Value x) {
                n);
 }
 
-// Computes half of the result, as 2^128 is out of range.
+// Computes half of the result, as the greatest 2^n is out of range.
 Value InlineExpm1(const MathTarget& /*target*/, Value x) {
-  const Value clamped = Clamp(x, -20, 89);
-  const Rounded n = RoundProduct(clamped, log2e, kExponentBias - 1);
-  const Value scale = FromBits(n.biased << kMantissaBits);
+  const Value clamped = IsDouble(x) ? Clamp(x, -40, 710) : Clamp(x, -20, 89);
+  const Rounded n = RoundProduct(clamped, log2e, ExponentBias(x) - 1);
+  const Value scale = FromBits(n.biased << MantissaBits(x));
   const Value half = MulAdd(
       scale, SmallExpm1(MinusMultipleOfLn2(clamped, n.whole)), scale - 0.5);
-  return x.code->Select(Abs(x) < 0x1p-25, x, half + half);
+  return x.code->Select(Abs(x) < std::ldexp(0.25, -MantissaBits(x)), x,
+                        half + half);
 }
 
 Value InlineLog(const MathTarget& /*target*/, Value x) {
@@ -236,10 +271,10 @@ Value InlineCos(const MathTarget& target, Value x) {
 // e / (e + 2), where e is expm1(2|x|). Errors in a large e hardly matter, so
 // one part of ln(2) is enough.
 Value InlineTanh(const MathTarget& /*target*/, Value x) {
-  const Value a = AtMost(Abs(x), 10);
+  const Value a = AtMost(Abs(x), IsDouble(x) ? 20 : 10);
   const Value twice = a + a;
-  const Rounded n = RoundProduct(twice, log2e, kExponentBias);
-  const Value scale = FromBits(n.biased << kMantissaBits);
+  const Rounded n = RoundProduct(twice, log2e, ExponentBias(x));
+  const Value scale = FromBits(n.biased << MantissaBits(x));
   const Value e =
       MulAdd(scale, SmallExpm1(MulAdd(n.whole, -ln2, twice)), scale - 1);
   return TimesSignOf(e / (e + 2), x);

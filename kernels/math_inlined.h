@@ -1,7 +1,7 @@
 // f32 functions as inlined vector code for the CPU. A result depends on the
 // argument and on whether the machine has FMA, never on the lane or the width.
 // Each is right on NaN, infinities, signed zeros and denormals, and sin, cos,
-// erf and tanh never pass 1.
+// erf and tanh never pass 1. Exp, expm1, log, log1p and tanh also take f64.
 #pragma once
 
 #include "kernels/math.h"
@@ -11,6 +11,8 @@ namespace sirocco {
 // Within 1.25 ulp.
 Value InlineExp(const MathTarget& target, Value x);
 Value InlineExp2(const MathTarget& target, Value x);
+// InlineExp for x <= 0, but 0 where that comes near the denormals.
+Value InlineExpToOne(Value x);
 // Within 2 ulp with FMA, and 2.25 without.
 Value InlineExpm1(const MathTarget& target, Value x);
 Value InlineLog(const MathTarget& target, Value x);

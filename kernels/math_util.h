@@ -1,6 +1,8 @@
 // Small pieces that the files of the math table share.
 #pragma once
 
+#include <initializer_list>
+
 #include "kernels/code_builder.h"
 
 namespace sirocco {
@@ -23,6 +25,26 @@ inline Value IsNan(Value x) {
 // A constant with the dtype and lanes of `like`.
 inline Value ConstantLike(Value like, double value) {
   return like.code->Float(value, like.dtype, like.lanes);
+}
+
+// Keeps NaN.
+inline Value AtMost(Value x, double limit) {
+  return x.code->Min(ConstantLike(x, limit), x);
+}
+
+// The sum of coefficient(i) * x^i for i below `terms`.
+inline Value Series(Value x, int terms,
+                    absl::FunctionRef<double(int)> coefficient) {
+  Value sum = ConstantLike(x, coefficient(terms - 1));
+  for (int i = terms - 2; i >= 0; --i)
+    sum = x.code->MulAdd(sum, x, coefficient(i));
+  return sum;
+}
+
+// Coefficients come lowest first.
+inline Value Polynomial(Value x, std::initializer_list<double> coefficients) {
+  return Series(x, static_cast<int>(coefficients.size()),
+                [&](int i) { return coefficients.begin()[i]; });
 }
 
 }  // namespace sirocco

@@ -1,5 +1,7 @@
 #include "kernels/cpu/attention_softmax.h"
 
+#include "kernels/math_inlined.h"
+
 namespace sirocco {
 
 Value RaisePeak(Value peak, Value score) { return peak.code->Max(score, peak); }
@@ -8,12 +10,8 @@ Value SoftmaxShift(Value peak) {
   return peak.code->Select(peak == kMaskedScore, 0.0, peak);
 }
 
-Value SoftmaxWeight(const MathTarget& math, Value score, Value shift) {
-  const Value exponent = score - shift;
-  const double least_normal = exponent.dtype == DType::kF32 ? -87 : -708;
-  return EmitScalarOp(
-      math, ScalarOp::kExp,
-      {score.code->Select(exponent < least_normal, kMaskedScore, exponent)});
+Value SoftmaxWeight(Value score, Value shift) {
+  return InlineExpToOne(score - shift);
 }
 
 Value NormalizeRow(Value sum, Value total) {

@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "kernels/code_builder.h"
-#include "kernels/math.h"
 
 namespace sirocco {
 
@@ -18,7 +17,7 @@ Value RaisePeak(Value peak, Value score);
 Value SoftmaxShift(Value peak);
 // exp(score - shift), with 0 in place of the denormals, which would slow every
 // product that they enter.
-Value SoftmaxWeight(const MathTarget& math, Value score, Value shift);
+Value SoftmaxWeight(Value score, Value shift);
 // sum / total, or 0 for a row that has no weight at all.
 Value NormalizeRow(Value sum, Value total);
 

@@ -14,7 +14,7 @@ namespace {
 
 enum Parameter : uint8_t { kQuery, kScores, kProducts, kSums };
 
-constexpr int64_t kKeyBlock = 256;
+constexpr int64_t kKeyBlock = 512;
 
 class ThinEmitter {
  public:
@@ -87,15 +87,13 @@ class ThinEmitter {
 
   // Turns scores into weights, and gives the factor for what came before.
   Value Weigh(Value keys, Value block_peak) const {
-    const MathTarget& math = blocks_.frame().math;
     const Value peak = RaisePeak(peak_.Get(), block_peak);
     const Value shift = SoftmaxShift(peak);
-    const Value fade =
-        SoftmaxWeight(math, code_.Splat(peak_.Get(), lanes_), shift);
+    const Value fade = SoftmaxWeight(code_.Splat(peak_.Get(), lanes_), shift);
     const Variable totals(blocks_.Vector(0));
     code_.For(zero_, keys, lanes_, [&](Value key) {
       const Value slot = scores_.At(zero_, key);
-      const Value weight = SoftmaxWeight(math, code_.Load(slot, lanes_), shift);
+      const Value weight = SoftmaxWeight(code_.Load(slot, lanes_), shift);
       code_.Write(slot, weight);
       totals.Set(totals.Get() + weight);
     });

@@ -187,7 +187,6 @@ class TiledEmitter {
   // Turns scores into weights, and brings what came before to the same scale.
   void Weigh(const Matrix& scores, Value keys, Value block_peak,
              Value query) const {
-    const MathTarget& math = blocks_.frame().math;
     const Value peak_slot = code_.Offset(peaks_, query);
     const Value total_slot = code_.Offset(totals_, query);
     const Value old_peak = code_.Load(peak_slot, lanes_);
@@ -196,11 +195,11 @@ class TiledEmitter {
     const Variable total(blocks_.Vector(0));
     code_.For(zero_, keys, 1, [&](Value key) {
       const Value weight =
-          SoftmaxWeight(math, code_.Load(scores.At(key, 0), lanes_), shift);
+          SoftmaxWeight(code_.Load(scores.At(key, 0), lanes_), shift);
       code_.Write(scores.At(key, 0), weight);
       total.Set(total.Get() + weight);
     });
-    const Value fade = SoftmaxWeight(math, old_peak, shift);
+    const Value fade = SoftmaxWeight(old_peak, shift);
     const Value old_total = code_.Load(total_slot, lanes_);
     code_.Write(peak_slot, peak);
     code_.Write(total_slot, code_.MulAdd(old_total, fade, total.Get()));

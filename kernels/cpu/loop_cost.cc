@@ -182,9 +182,8 @@ int VectorsInFlight(const Kernel& kernel, const CpuMachine& machine,
                     const Vectorization& vectorization,
                     absl::Span<const NodeId> nodes,
                     absl::Span<const NodeId> results) {
-  // A function such as exp needs a few registers of its own.
-  constexpr int kFunctionCycles = 8;
-  constexpr int kFunctionRegisters = 3;
+  // A function such as exp is left to spill its own values, which costs less
+  // than waiting on its long chain.
   // More code than this no longer pays for its compile time.
   constexpr int kMostUnrolledCycles = 256;
 
@@ -208,12 +207,10 @@ int VectorsInFlight(const Kernel& kernel, const CpuMachine& machine,
          !IsTransposed(node, vectorization))) {
       return 1;
     }
-    const int cost = NodeCycles(kernel, node, vectorization);
     const int size = StepsToCover(ByteSize(node.dtype) * vectorization.lanes,
                                   machine.vector_bytes);
-    cycles += cost;
-    peak = std::max(
-        peak, live + size + (cost >= kFunctionCycles ? kFunctionRegisters : 0));
+    cycles += NodeCycles(kernel, node, vectorization);
+    peak = std::max(peak, live + size);
     if (last_use[id] == kNoNode) continue;
     live += size;
     freed_at[last_use[id]] += size;

@@ -1,0 +1,111 @@
+#include "kernels/math_widened.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "kernels/math_inlined.h"
+#include "kernels/math_util.h"
+
+namespace sirocco {
+namespace {
+
+using enum ScalarOp;
+using std::numbers::pi;
+using std::numbers::sqrt2;
+
+Value Sqrt(Value x) { return x.code->Intrinsic("llvm.sqrt", {x}, x.dtype); }
+Value IsInfinite(Value x) { return Abs(x) == HUGE_VAL; }
+Value IsWhole(Value x) {
+  return x.code->Intrinsic("llvm.trunc", {x}, x.dtype) == x;
+}
+
+// The angle of (x, y), which are not negative, and not both 0 or infinite.
+Value FirstQuadrantAngle(Value y, Value x) {
+  CodeBuilder& code = *x.code;
+  // Turning by the nearest multiple of 45 degrees leaves a small tangent.
+  const Value flat = y <= x * (sqrt2 - 1);
+  const Value steep = x <= y * (sqrt2 - 1);
+  const auto pick = [&](const Operand& if_flat, const Operand& if_steep,
+                        Value otherwise) {
+    return code.Select(flat, if_flat, code.Select(steep, if_steep, otherwise));
+  };
+  const Value tangent = pick(y, -x, y - x) / pick(x, y, y + x);
+  const Value series = Series(tangent * tangent, 10, [](int i) {
+    return (i % 2 == 0 ? 1.0 : -1.0) / (2 * i + 1);
+  });
+  return code.MulAdd(tangent, series, pick(0, pi / 2, ConstantLike(x, pi / 4)));
+}
+
+Value Atan2(Value y, Value x) {
+  CodeBuilder& code = *x.code;
+  // In place of infinity and 0, numbers far outside the range of f32.
+  const Value angle =
+      FirstQuadrantAngle(AtMost(Abs(y), 1e120), AtMost(Abs(x), 1e120) + 1e-120);
+  const Value left = CopySign(ConstantLike(x, 1), x) < 0;
+  return CopySign(code.Select(left, -angle + pi, angle), y);
+}
+
+Value OtherSide(Value x) { return Sqrt(-(x * x) + 1); }
+
+Value Power(const MathTarget& target, Value x, Value y) {
+  CodeBuilder& code = *x.code;
+  const Value is_one = (y == 0) | (x == 1) | ((x == -1) & IsInfinite(y));
+  const Value size = InlineExp(target, y * InlineLog(target, Abs(x)));
+  const Value whole = IsWhole(y);
+  const Value power =
+      code.Select(whole & ~IsWhole(y * 0.5), CopySign(size, x), size);
+  return code.Select(
+      is_one, 1, code.Select((x < 0) & (x > -HUGE_VAL) & ~whole, NAN, power));
+}
+
+// Past this, sinh overflows f32.
+constexpr double kLargestExponent = 90;
+
+Value Formula(const MathTarget& target, ScalarOp op, Value x, Value y) {
+  CodeBuilder& code = *x.code;
+  switch (op) {
+    case kAsin:
+      return CopySign(FirstQuadrantAngle(Abs(x), OtherSide(x)), x);
+    case kAcos:
+      return Atan2(OtherSide(x), x);
+    case kAtan:
+      return CopySign(FirstQuadrantAngle(Abs(x), ConstantLike(x, 1)), x);
+    case kAtan2:
+      return Atan2(x, y);
+    case kSinh: {
+      const Value e = InlineExpm1(target, AtMost(Abs(x), kLargestExponent));
+      return CopySign((e + e / (e + 1)) * 0.5, x);
+    }
+    case kCosh: {
+      const Value e = InlineExp(target, Abs(x));
+      return (e + ConstantLike(x, 1) / e) * 0.5;
+    }
+    case kAsinh:
+      return CopySign(InlineLog1p(target, Abs(x) + (Sqrt(x * x + 1) - 1)), x);
+    case kAcosh:
+      return code.Select(x < 1, NAN, InlineLog(target, x + Sqrt(x * x - 1)));
+    case kAtanh:
+      return InlineLog1p(target, (x + x) / (-x + 1)) * 0.5;
+    case kHypot:
+      return code.Select(IsInfinite(x) | IsInfinite(y), HUGE_VAL,
+                         Sqrt(x * x + y * y));
+    case kPow:
+    case kPowI:
+      return Power(target, x, y);
+    default:
+      return {};
+  }
+}
+
+}  // namespace
+
+Value EmitWidened(const MathTarget& target, ScalarOp op,
+                  absl::Span<const Value> operands) {
+  CodeBuilder& code = *operands[0].code;
+  const Value wide =
+      Formula(target, op, code.Convert(operands.front(), DType::kF64),
+              code.Convert(operands.back(), DType::kF64));
+  return wide ? code.Convert(wide, DType::kF32) : wide;
+}
+
+}  // namespace sirocco
