@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <numeric>
 
+#include "absl/container/flat_hash_map.h"
 #include "compiler/fusion_support.h"
 #include "compiler/passes.h"
 
@@ -13,6 +15,57 @@ int Number(std::vector<T>& items, const T& item) {
   if (found == items.end()) found = items.insert(found, item);
   return static_cast<int>(found - items.begin());
 }
+
+// Where the one store of a pointwise step starts.
+std::optional<Expr> StartOfPiece(const Step& step) {
+  if (step.kind != Step::kKernel || !step.kernel.IsPointwise() ||
+      step.kernel.stores.size() != 1) {
+    return std::nullopt;
+  }
+  const std::optional<Layout> layout =
+      LayoutOfAddress(step.kernel, step.kernel.stores[0].address);
+  return layout ? std::optional(layout->offset) : std::nullopt;
+}
+
+// Steps that fill parts of one shape in one buffer, as those of a
+// concatenation do. Told where to start at launch, they can share a kernel.
+class Pieces {
+ public:
+  explicit Pieces(Plan& plan) {
+    for (Step& step : plan.steps) {
+      const std::optional<Expr> start = StartOfPiece(step);
+      if (!start || !ProvablyNonNegative(*start)) continue;
+      Family& family =
+          families_[{step.kernel.stores[0].buffer, step.kernel.extents}];
+      family.steps.push_back({&step, *start});
+      family.alignment = std::gcd(family.alignment, start->Hint());
+    }
+  }
+
+  // Call it once the steps are bound.
+  void PassStartsAtLaunch() {
+    constexpr size_t kFewestPieces = 3;
+    for (auto& [key, family] : families_) {
+      if (family.steps.size() < kFewestPieces) continue;
+      for (auto& [step, start] : family.steps) {
+        Kernel& kernel = step->kernel;
+        const int id = static_cast<int>(kernel.symbols.size());
+        kernel.symbols.push_back(Expr::Symbol(id, {.hint = family.alignment}));
+        step->symbols.push_back(start);
+        kernel.stores[0].address +=
+            kernel.symbols[id] - StartOfPiece(*step).value_or(0);
+      }
+    }
+  }
+
+ private:
+  struct Family {
+    std::vector<std::pair<Step*, Expr>> steps;  // With their starts.
+    int64_t alignment = 16;  // A GPU's widest access, in the least elements.
+  };
+
+  absl::flat_hash_map<std::pair<int, std::vector<Expr>>, Family> families_;
+};
 
 void Bind(const Plan& plan, Step& step) {
   std::vector<Expr> local_symbols;
@@ -61,9 +114,11 @@ absl::StatusOr<bool> BindKernels(Compilation& compilation) {
   std::erase_if(plan.steps, [](const Step& step) {
     return step.kind == Step::kKernel && step.kernel.OuterCount() == 0;
   });
+  Pieces pieces(plan);
   for (Step& step : plan.steps) {
     if (step.kind == Step::kKernel) Bind(plan, step);
   }
+  pieces.PassStartsAtLaunch();
   return true;
 }
 

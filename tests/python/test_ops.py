@@ -10,6 +10,8 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+import sirocco
+
 from sirocco.fx_graph import compile_fx
 from sirocco.options import Options
 
@@ -327,3 +329,14 @@ def test_normalisation_layers(device):
     model[0].running_var.uniform_(0.5, 2)
     with torch.no_grad():
         check(model, sample(2, 4, 3, 5, device=device), strict=device.type == "cpu")
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_equal_pieces_of_a_concatenation_share_a_kernel(dim, dynamic, device):
+    def function(*pieces):
+        return torch.cat([piece.relu() for piece in pieces], dim)
+
+    pieces = [sample(5, 7, device=device) for _ in range(9)]
+    fast = check(function, *pieces, dynamic=dynamic)
+    assert len(sirocco.explain(fast, *pieces).kernels) == 1
