@@ -22,8 +22,8 @@ from bench.suites import SUITES
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
     add = parser.add_argument
-    add("--device", choices=SUITES, default="cpu")
-    add("--suite", choices=SUITES, help="run another device's cases")
+    add("--device", choices=DEFAULT_PEERS, default="cpu")
+    add("--suite", choices=SUITES, help="run these cases, not the device's usual ones")
     add("--cases", nargs="+", metavar="TEXT", help="only cases whose name holds one of these")
     add("--peers", nargs="+", choices=PEERS, help="only these, and eager")
     add("--list", action="store_true", help="print the cases' names and stop")

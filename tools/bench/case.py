@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
+NO_BF16 = ("onnxruntime",)  # Peers that cannot run it on a CPU.
+
 
 class Sizes:
     """Picks a case's sizes: the usual ones, or with a seed, others near them."""
@@ -41,6 +43,7 @@ class Case:
     name: str
     build: Callable[[Sizes], Workload]
     dtype: torch.dtype = torch.float32
+    skipped_peers: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:

@@ -8,6 +8,12 @@ from torch.nn import functional
 
 from bench.case import Sizes, Workload
 
+Graph = Callable[[int, int], Workload]
+
+
+def at_shape(graph: Graph, rows: int, columns: int, sizes: Sizes) -> Workload:
+    return graph(sizes.near(rows), sizes.near(columns))
+
 
 class Function(nn.Module):
     def __init__(self, function: Callable[..., Tensor]) -> None:

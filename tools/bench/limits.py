@@ -74,8 +74,20 @@ def _bytes_read(workload: Workload) -> int:
     return sum(tensor.nbytes for tensor in tensors)
 
 
+def _attention_flops(
+    query: torch.Size,
+    key: torch.Size,
+    value: torch.Size,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    **_: object,
+) -> int:
+    return query[:-1].numel() * key[-2] * (key[-1] + value[-1]) * (1 if is_causal else 2)
+
+
 def limits_of(workload: Workload) -> list[Limit]:
-    with FlopCounterMode(display=False) as counter:
+    uncounted = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
+    with FlopCounterMode(display=False, custom_mapping=uncounted) as counter:
         output = workload.module(*workload.inputs)
     limits = [_memory_limit(_bytes_read(workload), output.nbytes, output)]
     if flops := counter.get_total_flops():

@@ -134,8 +134,19 @@ class DecodeStep(nn.Module):
         return logits
 
 
+def decode_step(config: Any, length: int) -> Workload:
+    from transformers import LlamaForCausalLM
+
+    caches = [
+        StaticCache(config.num_key_value_heads, length, config.head_dim)
+        for _ in range(config.num_hidden_layers)
+    ]
+    step = DecodeStep(LlamaForCausalLM(config), caches, length)
+    return Workload(step, (torch.tensor([[42]]), torch.tensor([length // 2])))
+
+
 def llama_decode(sizes: Sizes) -> Workload:
-    from transformers import LlamaConfig, LlamaForCausalLM
+    from transformers import LlamaConfig
 
     config = LlamaConfig(
         vocab_size=sizes.exactly(128256, small=1024),
@@ -146,10 +157,4 @@ def llama_decode(sizes: Sizes) -> Workload:
         num_key_value_heads=8,
         tie_word_embeddings=True,
     )
-    length = sizes.near(512)
-    caches = [
-        StaticCache(config.num_key_value_heads, length, config.head_dim)
-        for _ in range(config.num_hidden_layers)
-    ]
-    step = DecodeStep(LlamaForCausalLM(config), caches, length)
-    return Workload(step, (torch.tensor([[42]]), torch.tensor([length // 2])))
+    return decode_step(config, sizes.near(512))

@@ -4,7 +4,7 @@ import itertools
 import statistics
 
 from bench.peers import OURS, TRACING_ONLY
-from bench.results import CaseResult, Settings
+from bench.results import CaseResult, PeerResult, Settings
 
 Row = list[str]
 
@@ -26,6 +26,10 @@ def _duration(seconds: float | None) -> str:
     if seconds < 0.9995e-3:
         return f"{seconds * 1e6:.3g} us"
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def _time_cell(peer: PeerResult) -> str:
+    return "" if peer.skipped else _duration(peer.seconds)
 
 
 def _ratio(ratio: float | None) -> str:
@@ -53,7 +57,7 @@ def _times(results: list[CaseResult], fronts: list[str], rivals: list[str]) -> s
         [
             f"{result.group}/{result.name}",
             "x".join(map(str, result.shape)),
-            *(_duration(result.peers[peer].seconds) for peer in fronts + rivals),
+            *(_time_cell(result.peers[peer]) for peer in fronts + rivals),
             *(_ratio(_speedup(result, ours, rivals)) for ours in fronts),
             *_limit_cells(result, fronts),
         ]

@@ -19,6 +19,7 @@ class Settings:
 
 @dataclass
 class PeerResult:
+    skipped: bool = False
     failure: str | None = None
     first_result_seconds: float | None = None
     # The same in a second process, which finds the first one's disk cache.

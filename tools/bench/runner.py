@@ -11,6 +11,9 @@ from bench.worker import Worker, WorkerError
 
 
 def _prepare(case: Case, worker: Worker, result: CaseResult) -> None:
+    if worker.peer in case.skipped_peers:
+        result.peers[worker.peer] = PeerResult(skipped=True)
+        return
     try:
         peer, result.shape = worker.call("prepare", case)
         result.peers[worker.peer] = peer
@@ -24,7 +27,7 @@ def _prepare(case: Case, worker: Worker, result: CaseResult) -> None:
 def _time(team: list[Worker], result: CaseResult, rounds: int) -> None:
     for _, worker in itertools.product(range(rounds), team):
         peer = result.peers.get(worker.peer)
-        if peer is None or peer.failure or worker.peer == TRACING_ONLY:
+        if peer is None or peer.skipped or peer.failure or worker.peer == TRACING_ONLY:
             continue
         try:
             seconds, bounds = worker.call("time_block")

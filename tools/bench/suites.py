@@ -1,18 +1,12 @@
-"""The cases for each device."""
+"""The cases for each device, and the longer suites."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
 
-from bench import graphs, models
-from bench.case import Case, Sizes, Workload
-
-Graph = Callable[[int, int], Workload]
-
-
-def _at_shape(graph: Graph, rows: int, columns: int, sizes: Sizes) -> Workload:
-    return graph(sizes.near(rows), sizes.near(columns))
+from bench import decode, graphs, models, sweep
+from bench.case import Case
+from bench.graphs import Graph, at_shape
 
 
 def _cpu() -> list[Case]:
@@ -28,9 +22,9 @@ def _cpu() -> list[Case]:
         (graphs.squared_error, 1500, 1300),
     ]
     return [
-        Case("tiny", "relu_sum", partial(_at_shape, graphs.relu_sum, 4, 8)),
+        Case("tiny", "relu_sum", partial(at_shape, graphs.relu_sum, 4, 8)),
         Case("tiny", "mlp", graphs.mlp),
-        *(Case("fused", g.__name__, partial(_at_shape, g, rows, cols)) for g, rows, cols in fused),
+        *(Case("fused", g.__name__, partial(at_shape, g, rows, cols)) for g, rows, cols in fused),
         Case("model", "minilm", models.minilm),
         Case("model", "bert_base", partial(models.bert_base, batch=1)),
         Case("model", "gpt2", models.gpt2),
@@ -45,7 +39,7 @@ def _cuda_fused(graph: Graph, megabytes: int, dtype_name: str, dtype: torch.dtyp
     columns = 4096
     rows = (megabytes << 20) // (columns * dtype.itemsize)
     name = f"{graph.__name__}_{megabytes}mb_{dtype_name}"
-    return Case("fused", name, partial(_at_shape, graph, rows, columns), dtype)
+    return Case("fused", name, partial(at_shape, graph, rows, columns), dtype)
 
 
 def _cuda() -> list[Case]:
@@ -67,4 +61,4 @@ def _cuda() -> list[Case]:
     ]
 
 
-SUITES = {"cpu": _cpu(), "cuda": _cuda()}
+SUITES = {"cpu": _cpu(), "cuda": _cuda(), "decode": decode.CASES, "sweep": sweep.CASES}
