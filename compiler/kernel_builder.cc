@@ -174,13 +174,13 @@ NodeId KernelBuilder::FoldCast(const Node& node) {
   if (source.kind == Node::kConstant && !may_overflow) {
     return Constant(source.constant.Cast(node.dtype));
   }
-  // f16 -> f32 -> f16 changes nothing. f32 -> f16 -> f32 rounds, so it stays.
-  if (source.kind == Node::kCast &&
-      this->node(source.operands[0]).dtype == node.dtype &&
-      IsLossless(node.dtype, source.dtype)) {
-    return source.operands[0];
-  }
-  return kNoNode;
+  // f16 -> f32 -> f16 changes nothing, and i8 -> bf16 -> f32 is one cast.
+  // f32 -> f16 -> f32 rounds, so it stays.
+  if (source.kind != Node::kCast) return kNoNode;
+  const DType first = this->node(source.operands[0]).dtype;
+  const bool skips_middle = IsLossless(first, source.dtype) &&
+                            (first == node.dtype || IsFloat(node.dtype));
+  return skips_middle ? Cast(source.operands[0], node.dtype) : kNoNode;
 }
 
 NodeId KernelBuilder::FoldCompute(const Node& node) {

@@ -32,6 +32,17 @@ void CollectSteps(const Kernel& kernel, NodeId id, std::vector<Expr>& steps) {
   steps.push_back(step.value_or(1));
 }
 
+// Whether `address` is the same within each aligned run of `lanes` along
+// `axis`, as that of a scale for a group of weights is.
+bool IsSharedByLanes(const Kernel& kernel, const Expr& address, int axis,
+                     int lanes) {
+  if (address.Stride(axis)) return false;
+  std::vector<Expr> axes(kernel.rank());
+  for (int id = 0; id < kernel.rank(); ++id) axes[id] = kernel.Axis(id);
+  axes[axis] = axes[axis] * lanes + Expr::Axis(kernel.rank(), lanes);
+  return !address.SubstituteAxes(axes).UsesAxis(kernel.rank());
+}
+
 Value LoadReversed(Value pointer, int lanes, const Access& access) {
   CodeBuilder& code = *pointer.code;
   const Value run = code.Load(code.Offset(pointer, 1 - lanes), lanes, access);
@@ -63,8 +74,11 @@ Value BodyEmitter::ScalarMask() const {
 }
 
 bool BodyEmitter::IsUniform(const Place& place) {
-  return (place.address.axes() & VectorAxisBit()) == 0 &&
-         (place.offset == kNoNode || Emit(place.offset).lanes == 1);
+  const bool shared =
+      (place.address.axes() & VectorAxisBit()) == 0 ||
+      (point_.aligned && IsSharedByLanes(frame_->kernel, place.address,
+                                         point_.vector_axis, point_.lanes));
+  return shared && (place.offset == kNoNode || Emit(place.offset).lanes == 1);
 }
 
 bool BodyEmitter::HasEvenStride(const Place& place) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "kernels/math_casts.h"
 
 namespace sirocco {
 
@@ -77,7 +78,8 @@ Value BodyEmitter::EmitNode(const Node& node) {
     case Node::kLoad:
       return EmitLoad(node);
     case Node::kCast:
-      return EmitCast(frame_->math, values_[node.operands[0]], node.dtype);
+      return EmitCastNode(frame_->math, frame_->kernel, node,
+                          values_[node.operands[0]]);
     case Node::kCompute: {
       absl::InlinedVector<Value, 3> operands;
       for (const NodeId id : node.operands) operands.push_back(values_[id]);

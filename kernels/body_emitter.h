@@ -47,6 +47,7 @@ struct Point {
   // nothing, or a vector with lane 0 on. The others touch no memory and report
   // no fault, and their values are arbitrary.
   Value mask;
+  bool aligned = false;  // Whether lane 0 stands at a multiple of `lanes`.
 };
 
 // Remembers what it has emitted, so use one only within the region of code that

@@ -1,4 +1,7 @@
 // The casts of the math table.
+#include "kernels/math_casts.h"
+
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/math.h"
@@ -78,6 +81,34 @@ Value NarrowToF16Bits(Value x) {
   return code.Select(IsNan(x), 0x7E00, number) | sign;
 }
 
+Value FromLowBits(Value bits, DType half) {
+  return bits.code->Bitcast(bits.code->Convert(bits, DType::kI16), half);
+}
+
+// Not for a NaN with low bits set, which may carry and turn into a number.
+Value RoundToBF16Bits(Value x) {
+  return RoundOff(x.code->Bitcast(x, DType::kI32), 16);
+}
+
+// Whether every NaN of `node` fits in bf16. Arithmetic on a CPU passes on an
+// operand's NaN or makes the default one.
+bool HasOnlyShortNans(const Kernel& kernel, const Node& node) {
+  using enum ScalarOp;
+  const auto is_short = [&](NodeId id) {
+    const Node& operand = kernel.nodes[id];
+    if (operand.kind == Node::kConstant) {
+      return !std::isnan(operand.constant.ToDouble());
+    }
+    if (operand.kind != Node::kCast) return false;
+    const DType source = kernel.nodes[operand.operands[0]].dtype;
+    return source == DType::kBF16 || !IsFloat(source);
+  };
+  return node.kind == Node::kCompute && node.dtype == DType::kF32 &&
+         (node.op == kAdd || node.op == kSub || node.op == kMul ||
+          node.op == kDiv) &&
+         std::ranges::all_of(node.operands, is_short);
+}
+
 Value Narrow(const MathTarget& target, Value x, DType half) {
   CodeBuilder& code = *x.code;
   if (ConvertsNatively(target, half)) {
@@ -88,12 +119,10 @@ Value Narrow(const MathTarget& target, Value x, DType half) {
         LLVMBuildBitCast(code.builder(), real, code.Type(half, x.lanes), ""),
         half, x.lanes};
   }
-  const Value bits =
-      half == DType::kF16
-          ? NarrowToF16Bits(x)
-          : code.Select(IsNan(x), 0x7FC0,
-                        RoundOff(code.Bitcast(x, DType::kI32), 16));
-  return code.Bitcast(code.Convert(bits, DType::kI16), half);
+  const Value bits = half == DType::kF16
+                         ? NarrowToF16Bits(x)
+                         : code.Select(IsNan(x), 0x7FC0, RoundToBF16Bits(x));
+  return FromLowBits(bits, half);
 }
 
 // Out of range, x86 gives the lowest value and a GPU saturates. A GPU turns NaN
@@ -130,6 +159,15 @@ Value EmitCast(const MathTarget& target, Value value, DType dtype) {
     return FloatToInteger(target, value, dtype);
   }
   return value.code->Convert(value, dtype);
+}
+
+Value EmitCastNode(const MathTarget& target, const Kernel& kernel,
+                   const Node& cast, Value operand) {
+  if (target.kind == MathTarget::kCpu && cast.dtype == DType::kBF16 &&
+      HasOnlyShortNans(kernel, kernel.nodes[cast.operands[0]])) {
+    return FromLowBits(RoundToBF16Bits(operand), DType::kBF16);
+  }
+  return EmitCast(target, operand, cast.dtype);
 }
 
 }  // namespace sirocco

@@ -27,10 +27,11 @@ JitOptions OptionsFor(CpuMachine::Isa isa) {
 
 std::string CacheFacts(const CpuMachine& machine, const JitOptions& options) {
   // A field that is added to the machine and not to the key does not compile.
-  const auto& [isa, vector_bytes, registers, l1_bytes, l2_bytes] = machine;
+  const auto& [isa, vector_bytes, registers, l1_bytes, l2_bytes, pairs] =
+      machine;
   return absl::StrCat("cpu ", static_cast<int>(isa), " ", vector_bytes, " ",
-                      registers, " ", l1_bytes, " ", l2_bytes, " ", options.cpu,
-                      " ", options.features);
+                      registers, " ", l1_bytes, " ", l2_bytes, " ", pairs, " ",
+                      options.cpu, " ", options.features);
 }
 
 void StoreObject(const DiskCache& cache, const CpuObject& object) {

@@ -52,6 +52,10 @@ CpuMachine CpuMachine::Detect() {
   CpuMachine machine = For(BestIsa());
   machine.l1_bytes = CacheBytes(_SC_LEVEL1_DCACHE_SIZE, machine.l1_bytes);
   machine.l2_bytes = CacheBytes(_SC_LEVEL2_CACHE_SIZE, machine.l2_bytes);
+  // Cores with AMX run the instruction at half the rate of f32 products.
+  machine.bf16_pairs = machine.isa == Isa::kAvx512 &&
+                       __builtin_cpu_supports("avx512bf16") &&
+                       !__builtin_cpu_supports("amx-bf16");
   return machine;
 }
 

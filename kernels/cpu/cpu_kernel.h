@@ -29,6 +29,9 @@ struct CpuMachine {
   int vector_registers = 16;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
+  // Whether tiles multiply bf16 values two at a time. Below AVX-512, which only
+  // a test asks for, the instruction is emulated.
+  bool bf16_pairs = false;
 
   int Lanes(DType dtype) const { return vector_bytes / ByteSize(dtype); }
   MathTarget math() const;

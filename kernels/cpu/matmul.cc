@@ -81,7 +81,10 @@ absl::StatusOr<CpuSchedule> ScheduleCpuMatmul(const Kernel& kernel,
                                   module);
       },
       [&] {
-        return ScheduleTiledMatmul(kernel, machine, name + "_tiled", module);
+        const auto schedule = PrefersBroadcastMatmul(kernel, machine)
+                                  ? ScheduleBroadcastMatmul
+                                  : ScheduleTiledMatmul;
+        return schedule(kernel, machine, name + "_tiled", module);
       });
 }
 

@@ -18,6 +18,14 @@ int CpuPanelWidth(const Kernel& kernel, const CpuMachine& machine);
 CpuSchedule ScheduleTiledMatmul(const Kernel& kernel, const CpuMachine& machine,
                                 const std::string& name, Module& module);
 
+// Packs `a` into panels, and broadcasts the rows of `b`, which runs along k.
+// Right for any sizes.
+CpuSchedule ScheduleBroadcastMatmul(const Kernel& kernel,
+                                    const CpuMachine& machine,
+                                    const std::string& name, Module& module);
+// Whether that beats ScheduleTiledMatmul.
+bool PrefersBroadcastMatmul(const Kernel& kernel, const CpuMachine& machine);
+
 // Streams one operand past the few rows of the other, which lie along
 // `few_axis`: m or n. Right for any sizes.
 CpuSchedule ScheduleThinMatmul(const Kernel& kernel, const CpuMachine& machine,

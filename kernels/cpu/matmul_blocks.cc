@@ -42,6 +42,15 @@ bool HasEvenStrides(const Kernel& kernel, const Node& load) {
   return true;
 }
 
+// The value before a cast that loses nothing, such as from i8 to bf16.
+NodeId BeforeLosslessCast(const Kernel& kernel, NodeId id) {
+  const Node& node = kernel.nodes[id];
+  const bool lossless =
+      node.kind == Node::kCast &&
+      IsLossless(kernel.nodes[node.operands[0]].dtype, node.dtype);
+  return lossless ? node.operands[0] : id;
+}
+
 Value Concatenate(std::vector<Value> pieces) {
   CodeBuilder& code = *pieces.front().code;
   for (size_t count = pieces.size(); count > 1; count /= 2) {
@@ -86,7 +95,8 @@ AxisRange AxisRange::Part(Value start, Value length, int64_t granule) const {
           .begin = begin + start,
           .count = begin.code->Min(count - start, length),
           .multiple = std::gcd(multiple, granule),
-          .limit = limit};
+          .limit = limit,
+          .begin_multiple = std::gcd(begin_multiple, granule)};
 }
 
 AxisRange AxisRange::Part(Value start, int64_t length) const {
@@ -102,19 +112,23 @@ AxisRange WholeAxis(const KernelFrame& frame, int axis) {
           .begin = frame.code.Int(0),
           .count = frame.Emit(extent),
           .multiple = KnownFactor(extent),
-          .limit = extent.constant().value_or(SymbolRange::kNoMax)};
+          .limit = extent.constant().value_or(SymbolRange::kNoMax),
+          .begin_multiple = 0};
 }
 
 const Node* MainLoad(const Kernel& kernel, NodeId node, int axis, int other) {
   const uint64_t both = (uint64_t{1} << axis) | (uint64_t{1} << other);
   const std::vector<bool> needed = kernel.NodesNeededBy({node});
+  const Node* uneven = nullptr;
   for (NodeId id = 0; id <= node; ++id) {
     const Node& load = kernel.nodes[id];
-    if (needed[id] && load.kind == Node::kLoad && (load.axes & both) == both) {
-      return &load;
+    if (!needed[id] || load.kind != Node::kLoad || (load.axes & both) != both) {
+      continue;
     }
+    if (load.expr.Stride(axis) && load.expr.Stride(other)) return &load;
+    if (uneven == nullptr) uneven = &load;
   }
-  return nullptr;
+  return uneven;
 }
 
 bool RunsAlong(const Kernel& kernel, NodeId node, int axis, int other) {
@@ -178,14 +192,16 @@ BodyEmitter BlockEmitter::At(const AxisRange& rows, Value row,
   point.vector_axis = columns.axis;
   point.lanes = lanes_;
   point.mask = mask;
+  point.aligned = columns.begin_multiple % lanes_ == 0;
   return {frame_, std::move(point)};
 }
 
 Value BlockEmitter::Read(NodeId node, const AxisRange& rows, Value row,
                          const AxisRange& columns, Value column,
                          Value mask) const {
-  Value value = At(rows, row, columns, column, mask).EmitVector(node);
-  if (value.dtype != dtype_) value = EmitCast(frame_.math, value, dtype_);
+  BodyEmitter body = At(rows, row, columns, column, mask);
+  const Value value = EmitCast(
+      frame_.math, body.EmitVector(BeforeLosslessCast(kernel(), node)), dtype_);
   return mask ? code().Select(mask, value, Vector(0)) : value;
 }
 
@@ -279,8 +295,7 @@ void BlockEmitter::PackTransposed(NodeId node, const AxisRange& rows,
   });
 }
 
-// Transposes up to one vector's worth of rows, repeating the last. The loads
-// gather the pieces, which leaves only the cheap shuffles.
+// The loads gather the pieces, which leaves only the cheap shuffles.
 void BlockEmitter::TransposeStrip(const Matrix& from, Value rows, Value columns,
                                   const Matrix& to) const {
   const int piece = kPieceBytes / ByteSize(dtype_);

@@ -22,6 +22,7 @@ struct AxisRange {
   // What is known of `count` when compiling: a factor, and a bound.
   int64_t multiple = 1;
   int64_t limit = SymbolRange::kNoMax;
+  int64_t begin_multiple = 1;  // A factor of `begin`, or 0 if that is 0.
 
   // At most `length` positions from `start`, which counts from `begin`. Both
   // are multiples of `granule`.
@@ -32,7 +33,7 @@ struct AxisRange {
 AxisRange WholeAxis(const KernelFrame& frame, int axis);
 
 // The load that sets the order in which `node` is best read over two axes: one
-// that depends on both. Null if there is none.
+// that depends on both, if possible evenly. Null if there is none.
 const Node* MainLoad(const Kernel& kernel, NodeId node, int axis, int other);
 // Whether the main load steps by one element along `axis`.
 bool RunsAlong(const Kernel& kernel, NodeId node, int axis, int other);
@@ -47,6 +48,11 @@ class BlockEmitter {
  public:
   BlockEmitter(const KernelFrame& frame, const CpuMachine& machine, DType dtype,
                Point batch);
+
+  // The same, in another dtype.
+  BlockEmitter In(const CpuMachine& machine, DType dtype) const {
+    return {frame_, machine, dtype, batch_};
+  }
 
   const KernelFrame& frame() const { return frame_; }
   const Kernel& kernel() const { return frame_.kernel; }
@@ -89,14 +95,15 @@ class BlockEmitter {
 
   // Zeroes `count` elements, rounded up to whole vectors.
   void Clear(Value data, Value count) const;
+  // Transposes up to one vector's worth of rows, repeating the last.
+  void TransposeStrip(const Matrix& from, Value rows, Value columns,
+                      const Matrix& to) const;
 
  private:
   BodyEmitter At(const AxisRange& rows, Value row, const AxisRange& columns,
                  Value column, Value mask) const;
   void PackTransposed(NodeId node, const AxisRange& rows,
                       const AxisRange& columns, const Matrix& to) const;
-  void TransposeStrip(const Matrix& from, Value rows, Value columns,
-                      const Matrix& to) const;
 
   const KernelFrame& frame_;
   DType dtype_;

@@ -1,7 +1,5 @@
 #include "kernels/cpu/matmul_streams.h"
 
-#include <algorithm>
-#include <optional>
 #include <vector>
 
 #include "kernels/math.h"
@@ -9,11 +7,25 @@
 namespace sirocco {
 namespace {
 
-// The operand's rows that are read side by side.
-constexpr int kStreams = 4;
-// How far ahead of the loads to prefetch.
-constexpr int kLeadBytes = 4096;
+// How many rows share one pass over the operand.
+int GroupSize(const Kernel& kernel, const AxisRange& rows, bool dots) {
+  if (rows.limit == 1) return 1;
+  return dots && kernel.extents[rows.axis].Hint() > 2
+             ? StreamedProduct::kMostRows
+             : 2;
+}
 
+// How many of the operand's lines are read side by side. Bytes come so fast
+// that four chains of additions would not keep up. Many rows leave registers
+// for few lines.
+int StreamCount(const Node* load, int rows) {
+  if (rows == StreamedProduct::kMostRows) return 3;
+  return rows == 1 && load != nullptr && ByteSize(load->dtype) == 1 ? 8 : 4;
+}
+
+// The lines are cut into a few long stretches, which are read side by side.
+// The processor prefetches those by itself, and draws far more bandwidth from
+// them than from neighbouring lines.
 class StreamEmitter {
  public:
   // The operand is read in `lines`, each of which runs `along` another axis.
@@ -24,18 +36,21 @@ class StreamEmitter {
         product_(product),
         lines_(lines),
         along_(along),
-        group_(product.rows.limit == 1 ? 1 : StreamedProduct::kMostRows),
-        ahead_(blocks.Locate(product.node, lines, along)) {
-    if (!ahead_) return;
-    const Value line_bytes =
-        code_.Max(along.count, 1) * ByteSize(ahead_->data.dtype);
-    const Value lead = code_.DivUnsigned(code_.Int(kLeadBytes), line_bytes);
-    ahead_ = ahead_->From(code_.Max(lead, kStreams), 0);
-  }
+        group_(GroupSize(blocks.kernel(), product.rows,
+                         along.axis == product.depth.axis)),
+        streams_(StreamCount(
+            MainLoad(blocks.kernel(), product.node, lines.axis, along.axis),
+            group_)) {}
 
   void EmitDots() const {
-    code_.For(code_.Int(0), lines_.count, kStreams, [&](Value line) {
-      ForEachGroup([&](Value row) { EmitDotTile(row, line); });
+    const Value stretch =
+        code_.DivUnsigned(lines_.count + (streams_ - 1), streams_);
+    code_.For(code_.Int(0), stretch, 1, [&](Value first) {
+      std::vector<Value> lines = Lines(first, stretch);
+      if (lines_.multiple % streams_ != 0) {
+        for (Value& line : lines) line = code_.Min(line, lines_.count - 1);
+      }
+      ForEachGroup([&](Value row) { EmitDotTile(row, lines); });
     });
   }
 
@@ -44,17 +59,24 @@ class StreamEmitter {
     code_.For(zero, RoundUpTo(product_.rows.count, group_), 1, [&](Value row) {
       blocks_.Clear(product_.products.At(row, 0), along_.count);
     });
-    const auto add_lines = [&](Value begin, Value end, int count) {
-      code_.For(begin, end, count, [&](Value line) {
-        ForEachGroup([&](Value row) { AddScaledLines(row, line, count); });
-      });
-    };
-    const Value whole = lines_.count & -kStreams;
-    add_lines(zero, whole, kStreams);
-    if (lines_.multiple % kStreams != 0) add_lines(whole, lines_.count, 1);
+    const Value stretch = code_.DivUnsigned(lines_.count, streams_);
+    code_.For(zero, stretch, 1, [&](Value first) {
+      const std::vector<Value> lines = Lines(first, stretch);
+      ForEachGroup([&](Value row) { AddScaledLines(row, lines); });
+    });
+    if (lines_.multiple % streams_ == 0) return;
+    code_.For(stretch * streams_, lines_.count, 1, [&](Value line) {
+      ForEachGroup([&](Value row) { AddScaledLines(row, {line}); });
+    });
   }
 
  private:
+  std::vector<Value> Lines(Value first, Value stretch) const {
+    std::vector<Value> lines(streams_);
+    for (int s = 0; s < streams_; ++s) lines[s] = first + stretch * s;
+    return lines;
+  }
+
   void ForEachGroup(absl::FunctionRef<void(Value row)> body) const {
     if (product_.rows.limit <= group_) {
       body(code_.Int(0));
@@ -69,53 +91,45 @@ class StreamEmitter {
   }
 
   Value Read(Value line, Value offset, Value mask) const {
-    if (ahead_) EmitPrefetch(ahead_->At(line, offset));
     return blocks_.Read(product_.node, lines_, line, along_, offset, mask);
   }
 
-  void EmitDotTile(Value row, Value first_line) const {
-    std::vector<Value> lines(kStreams);
-    for (int s = 0; s < kStreams; ++s) {
-      lines[s] = lines_.multiple % kStreams == 0
-                     ? first_line + s
-                     : code_.Min(first_line + s, lines_.count - 1);
-    }
-    std::vector<Variable> sums(group_ * kStreams);
+  void EmitDotTile(Value row, absl::Span<const Value> lines) const {
+    std::vector<Variable> sums(group_ * streams_);
     for (Variable& sum : sums) sum = Variable(blocks_.Vector(0));
     blocks_.ForEachVector(along_, [&](Value k, Value mask) {
-      std::vector<Value> factors(group_);
+      std::vector<Value> operands(streams_);
       for (int i = 0; i < group_; ++i) {
-        factors[i] = code_.Load(Few(row + i, k), blocks_.lanes());
-      }
-      for (int s = 0; s < kStreams; ++s) {
-        const Value operand = Read(lines[s], k, mask);
-        for (int i = 0; i < group_; ++i) {
-          const Variable& sum = sums[i * kStreams + s];
-          sum.Set(code_.MulAdd(factors[i], operand, sum.Get()));
+        const Value factor = code_.Load(Few(row + i, k), blocks_.lanes());
+        for (int s = 0; s < streams_; ++s) {
+          if (i == 0) operands[s] = Read(lines[s], k, mask);
+          const Variable& sum = sums[i * streams_ + s];
+          sum.Set(code_.MulAdd(factor, operands[s], sum.Get()));
         }
       }
     });
     for (int i = 0; i < group_; ++i) {
-      for (int s = 0; s < kStreams; ++s) {
-        code_.Write(product_.products.At(row + i, first_line + s),
+      for (int s = 0; s < streams_; ++s) {
+        code_.Write(product_.products.At(row + i, lines[s]),
                     EmitLaneReduce(blocks_.frame().math, ScalarOp::kAdd,
-                                   sums[i * kStreams + s].Get()));
+                                   sums[i * streams_ + s].Get()));
       }
     }
   }
 
-  void AddScaledLines(Value row, Value first_line, int count) const {
+  void AddScaledLines(Value row, absl::Span<const Value> lines) const {
+    const int count = static_cast<int>(lines.size());
     std::vector<Value> factors(group_ * count);
     for (int i = 0; i < group_; ++i) {
       for (int s = 0; s < count; ++s) {
-        factors[i * count + s] = code_.Splat(
-            code_.Load(Few(row + i, first_line + s)), blocks_.lanes());
+        factors[i * count + s] =
+            code_.Splat(code_.Load(Few(row + i, lines[s])), blocks_.lanes());
       }
     }
     blocks_.ForEachVector(along_, [&](Value column, Value mask) {
       std::vector<Value> sums(group_);
       for (int s = 0; s < count; ++s) {
-        const Value operand = Read(first_line + s, column, mask);
+        const Value operand = Read(lines[s], column, mask);
         for (int i = 0; i < group_; ++i) {
           const Value factor = factors[i * count + s];
           sums[i] = s == 0 ? factor * operand
@@ -135,7 +149,7 @@ class StreamEmitter {
   const AxisRange& lines_;
   const AxisRange& along_;
   int group_;
-  std::optional<Matrix> ahead_;
+  int streams_;
 };
 
 }  // namespace

@@ -8,8 +8,8 @@ namespace sirocco {
 
 // products[i][j] = the sum over k of few[i][k] times `node` at (j, k).
 struct StreamedProduct {
-  // Rows of `few` that share one pass over the operand.
-  static constexpr int kMostRows = 2;
+  // At most this many rows of `few` share one pass over the operand.
+  static constexpr int kMostRows = 4;
 
   Matrix few;  // Padded with zeros to whole vectors.
   AxisRange rows;

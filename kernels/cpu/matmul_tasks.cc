@@ -141,6 +141,26 @@ Value BlockTask::Scratch(int index) const {
                               Parameter(index));
 }
 
+std::pair<AxisRange, AxisRange> BlockTask::SliceAfter(Value start,
+                                                      int64_t length,
+                                                      const AxisRange& depth,
+                                                      Value depth_block) const {
+  CodeBuilder& code = blocks.code();
+  const AxisRange k = WholeAxis(blocks.frame(), depth.axis);
+  const Value zero = code.Int(0);
+  const Value same_depth = start + length < n.count;
+  const Value deeper = depth.begin + depth_block;
+  const Value same_block = deeper < k.count;
+  const Value next_n = code.Select(same_depth, start + length,
+                                   code.Select(same_block, zero, n.count));
+  const Value next_k = code.Select(same_depth, depth.begin,
+                                   code.Select(same_block, deeper, zero));
+  AxisRange columns = WholeAxis(blocks.frame(), n.axis)
+                          .Part(n.begin + next_n, code.Int(length), 1);
+  columns.count = code.Max(columns.count, 0);
+  return {columns, k.Part(next_k, depth_block, 1)};
+}
+
 void ForEachBlock(CpuFunctionBuilder& function, const CpuMachine& machine,
                   DType dtype, int64_t m_granule, int64_t n_granule,
                   absl::FunctionRef<void(const BlockTask&)> body) {
@@ -165,7 +185,8 @@ void ForEachBlock(CpuFunctionBuilder& function, const CpuMachine& machine,
           .m = part(frame.kernel.m_axis(), m_index, function.Parameter(kMBlock),
                     m_granule),
           .n = part(frame.kernel.n_axis(), block - row * n_blocks,
-                    function.Parameter(kNBlock), n_granule)});
+                    function.Parameter(kNBlock), n_granule),
+          .batch = batch});
   });
 }
 

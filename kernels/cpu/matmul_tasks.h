@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -62,9 +63,16 @@ struct BlockTask {
   BlockEmitter blocks;
   AxisRange m;
   AxisRange n;
+  Value batch;  // Below ProductSizes::batches.
 
   Value Parameter(int index) const;
   Value Scratch(int index) const;
+  // The ranges along n and k of the slice of `b` that a matmul reads after the
+  // one at `start`. The last leads into the next block along n, which this
+  // thread is likely to take.
+  std::pair<AxisRange, AxisRange> SliceAfter(Value start, int64_t length,
+                                             const AxisRange& depth,
+                                             Value depth_block) const;
 };
 
 // Emits a whole function, for plans whose rules have these granules.

@@ -11,15 +11,24 @@
 namespace sirocco {
 namespace {
 
-enum Parameter : uint8_t { kSumsStride, kFewRows, kProducts, kSums };
+enum Parameter : uint8_t {
+  kSumsStride,
+  kPartDepth,
+  kPartSize,
+  kPartsToAdd,
+  kFewRows,
+  kProducts,
+  kSums,
+};
 
 // Blocks along k keep each chain of additions short. A dot product has a chain
 // per lane, so it can be longer.
 constexpr int64_t kDotDepth = 2048;
 constexpr int64_t kScaledRowsDepth = 512;
 // The sums of a block should stay in L1.
-constexpr int64_t kWideLimit = 1024;
+constexpr int64_t kMostSums = 4096;
 constexpr int64_t kWideGranule = 16;
+constexpr int64_t kDepthGranule = 16;
 constexpr double kBytesPerCycle = 8;
 
 struct ThinMatmul {
@@ -29,68 +38,177 @@ struct ThinMatmul {
   NodeId wide;
   DType dtype;
   bool dots;
+  // Threads that share out the columns of scaled rows read short runs of
+  // memory. So each takes a part of k instead, as if it were a batch, and a
+  // second phase adds up the parts.
+  bool cuts_depth;
 
   int64_t depth_block() const { return dots ? kDotDepth : kScaledRowsDepth; }
-  BlockRule Rule(bool along_m) const {
-    if (along_m == few_along_m)
-      return {.limit = kThinMatmulRows, .overhead = 64};
-    // Cutting scaled rows shortens the runs of memory that a task reads.
-    return {.granule = kWideGranule,
-            .limit = kWideLimit,
-            .overhead = dots ? 4 : 64};
-  }
 };
 
-void EmitBlock(const ThinMatmul& matmul, const BlockTask& task) {
-  const BlockEmitter& blocks = task.blocks;
+void AddTo(const BlockEmitter& blocks, Value sums, Value addends, Value count) {
   CodeBuilder& code = blocks.code();
-  const AxisRange& rows = matmul.few_along_m ? task.m : task.n;
-  const AxisRange& wide = matmul.few_along_m ? task.n : task.m;
-  const AxisRange k = WholeAxis(blocks.frame(), blocks.kernel().k_axis());
-  const Value stride = task.Parameter(kSumsStride);
-  const Matrix few{task.Scratch(kFewRows), code.Int(matmul.depth_block())};
-  const Matrix products{task.Scratch(kProducts), stride};
-  const Matrix sums{task.Scratch(kSums), stride};
-  const Value size = rows.count * stride;
-
-  blocks.Clear(sums.data, size);
-  code.For(code.Int(0), k.count, matmul.depth_block(), [&](Value start) {
-    const AxisRange depth = k.Part(start, matmul.depth_block());
-    blocks.PackStraight(matmul.few, rows, depth, few);
-    EmitStreamedProduct(blocks, {.few = few,
-                                 .rows = rows,
-                                 .node = matmul.wide,
-                                 .wide = wide,
-                                 .depth = depth,
-                                 .products = products});
-    code.For(code.Int(0), size, blocks.lanes(), [&](Value offset) {
-      const Value sum = code.Offset(sums.data, offset);
-      const Value product = code.Offset(products.data, offset);
-      code.Write(sum, code.Load(sum, blocks.lanes()) +
-                          code.Load(product, blocks.lanes()));
-    });
+  code.For(code.Int(0), count, blocks.lanes(), [&](Value offset) {
+    const Value sum = code.Offset(sums, offset);
+    code.Write(sum,
+               code.Load(sum, blocks.lanes()) +
+                   code.Load(code.Offset(addends, offset), blocks.lanes()));
   });
-  blocks.Store(matmul.dot, rows, wide, sums);
 }
 
-CpuLaunchPlan Plan(const ThinMatmul& matmul, const ProductSizes& sizes,
-                   int threads) {
-  const double wide = matmul.few_along_m ? sizes.n : sizes.m;
-  const double cycles = sizes.batches * (wide + kWideGranule) *
-                        (sizes.k + kWideGranule) * ByteSize(matmul.dtype) /
-                        kBytesPerCycle;
-  BlockPlanner planner(sizes, matmul.Rule(true), matmul.Rule(false), cycles,
-                       threads);
-  int64_t rows = planner.m_block();
-  int64_t stride = planner.n_block();
-  if (!matmul.few_along_m) std::swap(rows, stride);
-  rows = RoundUpTo(rows, StreamedProduct::kMostRows);
-  planner.SetParameter(kSumsStride, stride);
-  planner.ReserveScratch(kFewRows, rows * matmul.depth_block(), matmul.dtype);
-  planner.ReserveScratch(kProducts, rows * stride, matmul.dtype);
-  planner.ReserveScratch(kSums, rows * stride, matmul.dtype);
-  return std::move(planner).Finish();
-}
+class ThinEmitter {
+ public:
+  ThinEmitter(const ThinMatmul& matmul, const BlockTask& task)
+      : matmul_(matmul),
+        task_(task),
+        blocks_(task.blocks),
+        code_(blocks_.code()),
+        rows_(matmul.few_along_m ? task.m : task.n),
+        wide_(matmul.few_along_m ? task.n : task.m),
+        stride_(task.Parameter(kSumsStride)),
+        size_(rows_.count * stride_) {}
+
+  void Emit() const {
+    const AxisRange k = WholeAxis(blocks_.frame(), blocks_.kernel().k_axis());
+    const Matrix sums{task_.Scratch(kSums), stride_};
+    const auto store = [&] { blocks_.Store(matmul_.dot, rows_, wide_, sums); };
+    if (!matmul_.cuts_depth) {
+      Sum(k, sums.data);
+      return store();
+    }
+    const Value depth = task_.Parameter(kPartDepth);
+    const Value parts = task_.Parameter(kPartsToAdd);
+    const Value is_part = parts < 0;
+    Sum(k.Part(task_.batch * depth, depth, kDepthGranule),
+        code_.Select(is_part, PartSums(task_.batch), sums.data));
+    code_.For(code_.Int(0), parts, 1, [&](Value part) {
+      AddTo(blocks_, sums.data, PartSums(part), size_);
+    });
+    code_.If(~is_part, store);
+  }
+
+ private:
+  Value PartSums(Value part) const {
+    return code_.Offset(
+        task_.function.SharedScratch(matmul_.dtype),
+        part * task_.Parameter(kPartSize) + wide_.begin * rows_.count);
+  }
+
+  void Sum(const AxisRange& k, Value sums) const {
+    const Matrix few{task_.Scratch(kFewRows), code_.Int(matmul_.depth_block())};
+    const Matrix products{task_.Scratch(kProducts), stride_};
+    blocks_.Clear(sums, size_);
+    code_.For(code_.Int(0), k.count, matmul_.depth_block(), [&](Value start) {
+      const AxisRange depth =
+          k.Part(start, code_.Int(matmul_.depth_block()), kDepthGranule);
+      blocks_.PackStraight(matmul_.few, rows_, depth, few);
+      EmitStreamedProduct(blocks_, {.few = few,
+                                    .rows = rows_,
+                                    .node = matmul_.wide,
+                                    .wide = wide_,
+                                    .depth = depth,
+                                    .products = products});
+      AddTo(blocks_, sums, products.data, size_);
+    });
+  }
+
+  const ThinMatmul& matmul_;
+  const BlockTask& task_;
+  const BlockEmitter& blocks_;
+  CodeBuilder& code_;
+  const AxisRange& rows_;
+  const AxisRange& wide_;
+  Value stride_;
+  Value size_;
+};
+
+// Plans the phases of one launch.
+class ThinPlanner {
+ public:
+  ThinPlanner(const ThinMatmul& matmul, const ProductSizes& sizes, int threads)
+      : matmul_(matmul),
+        sizes_(sizes),
+        threads_(threads),
+        rows_(matmul.few_along_m ? sizes.m : sizes.n),
+        wide_(matmul.few_along_m ? sizes.n : sizes.m),
+        cycles_(1.0 * sizes.batches * (wide_ + kWideGranule) *
+                (sizes.k + kWideGranule) * ByteSize(matmul.dtype) /
+                kBytesPerCycle) {}
+
+  CpuLaunchPlan Plan() const {
+    // Each block starts its streams cold.
+    const BlockRule rule{
+        .granule = kWideGranule,
+        .limit = kMostSums / std::min<int64_t>(rows_, kThinMatmulRows),
+        .overhead = 128};
+    const int64_t depth = PartDepth();
+    if (depth >= sizes_.k)
+      return Phase(Blocks(sizes_.batches, rule, cycles_), sizes_.k, 0);
+    const int64_t parts = StepsToCover(sizes_.k, depth);
+    BlockPlanner cut = Blocks(parts, rule, cycles_);
+    const int64_t stride = Stride(cut);
+    CpuLaunchPlan plan = Phase(std::move(cut), depth, -1);
+    const BlockRule same{.granule = stride, .limit = stride};
+    plan.phases.push_back(
+        Phase(Blocks(1, same, 1.0 * parts * rows_ * wide_ / 4), 0, parts)
+            .phases[0]);
+    plan.shared_scratch_bytes =
+        parts * PartSize(stride) * ByteSize(matmul_.dtype);
+    return plan;
+  }
+
+ private:
+  int64_t PartDepth() const {
+    constexpr int64_t kLeastDepth = 64;
+    constexpr double kLeastCycles = 50000;
+    if (!matmul_.cuts_depth || rows_ > kThinMatmulRows ||
+        cycles_ < kLeastCycles)
+      return sizes_.k;
+    return std::max(RoundUpTo(StepsToCover(sizes_.k, threads_), kDepthGranule),
+                    kLeastDepth);
+  }
+
+  int64_t PartSize(int64_t stride) const {
+    return rows_ * RoundUpTo(wide_, stride);
+  }
+
+  int64_t Stride(const BlockPlanner& planner) const {
+    return matmul_.few_along_m ? planner.n_block() : planner.m_block();
+  }
+
+  BlockPlanner Blocks(int64_t batches, const BlockRule& wide,
+                      double cycles) const {
+    const BlockRule few{.granule = std::min<int64_t>(rows_, kThinMatmulRows),
+                        .limit = kThinMatmulRows};
+    ProductSizes sizes = sizes_;
+    sizes.batches = batches;
+    return {sizes, matmul_.few_along_m ? few : wide,
+            matmul_.few_along_m ? wide : few, cycles, threads_};
+  }
+
+  // With `parts_to_add` negative, each task leaves its sums in shared scratch.
+  CpuLaunchPlan Phase(BlockPlanner planner, int64_t depth,
+                      int64_t parts_to_add) const {
+    static_assert(kThinMatmulRows % StreamedProduct::kMostRows == 0);
+    const int64_t stride = Stride(planner);
+    planner.SetParameter(kSumsStride, stride);
+    planner.SetParameter(kPartDepth, depth);
+    planner.SetParameter(kPartSize, PartSize(stride));
+    planner.SetParameter(kPartsToAdd, parts_to_add);
+    planner.ReserveScratch(kFewRows, kThinMatmulRows * matmul_.depth_block(),
+                           matmul_.dtype);
+    planner.ReserveScratch(kProducts, kThinMatmulRows * stride, matmul_.dtype);
+    planner.ReserveScratch(kSums, kThinMatmulRows * stride, matmul_.dtype);
+    return std::move(planner).Finish();
+  }
+
+  const ThinMatmul& matmul_;
+  const ProductSizes& sizes_;
+  int threads_;
+  int64_t rows_;
+  int64_t wide_;
+  double cycles_;
+};
 
 }  // namespace
 
@@ -101,25 +219,29 @@ CpuSchedule ScheduleThinMatmul(const Kernel& kernel, const CpuMachine& machine,
   const bool few_along_m = few_axis == kernel.m_axis();
   const NodeId wide = kernel.nodes[dot].operands[few_along_m ? 1 : 0];
   const int wide_axis = few_along_m ? kernel.n_axis() : kernel.m_axis();
+  const bool dots = StreamsDots(kernel, wide, wide_axis, kernel.k_axis());
   const ThinMatmul matmul{
       .few_along_m = few_along_m,
       .dot = dot,
       .few = kernel.nodes[dot].operands[few_along_m ? 0 : 1],
       .wide = wide,
       .dtype = kernel.nodes[dot].dtype,
-      .dots = StreamsDots(kernel, wide, wide_axis, kernel.k_axis())};
+      .dots = dots,
+      .cuts_depth = !dots && kernel.m_axis() == 0};
 
   const auto emit = [&](CpuFunctionBuilder& function) {
-    ForEachBlock(function, machine, matmul.dtype, matmul.Rule(true).granule,
-                 matmul.Rule(false).granule,
-                 [&](const BlockTask& task) { EmitBlock(matmul, task); });
+    ForEachBlock(
+        function, machine, matmul.dtype, few_along_m ? 1 : kWideGranule,
+        few_along_m ? kWideGranule : 1,
+        [&](const BlockTask& task) { ThinEmitter(matmul, task).Emit(); });
   };
   DefineCpuFunction(module, name, kernel, machine, emit);
-  return {.functions = {name},
-          .plan = [matmul, extents = kernel.extents, rank = kernel.outer_rank](
-                      absl::Span<const int64_t> symbols, int threads) {
-            return Plan(matmul, {extents, rank, symbols}, threads);
-          }};
+  return {
+      .functions = {name},
+      .plan = [matmul, extents = kernel.extents, rank = kernel.outer_rank](
+                  absl::Span<const int64_t> symbols, int threads) {
+        return ThinPlanner(matmul, {extents, rank, symbols}, threads).Plan();
+      }};
 }
 
 }  // namespace sirocco

@@ -3,7 +3,6 @@
 // usually weights, comes from memory once and no copy of it is kept.
 #include <algorithm>
 #include <cstdint>
-#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -32,23 +31,6 @@ constexpr int64_t kDepthGranule = 16;
 // A longer chain of additions would round more than a BLAS does.
 constexpr int64_t kDepthLimit = 384;
 constexpr int64_t kShallowDepth = 256;
-constexpr int kMostPrefetches = 4;
-
-// Whether to broadcast `b` from where it lies, with vectors along m. That saves
-// transposing `b`, but rounds m up to whole vectors.
-bool PrefersVectorsAlongM(const Kernel& kernel, const CpuMachine& machine) {
-  constexpr int64_t kMostRows = 128;
-  const Node& dot = kernel.nodes[kernel.Find(Node::kDot)];
-  const std::optional<int64_t> m = kernel.extents[kernel.m_axis()].constant();
-  if (!m || *m > kMostRows || *m >= kernel.extents[kernel.n_axis()].Hint() ||
-      !IsMatrixInMemory(kernel, dot.operands[1], dot.dtype, kernel.n_axis(),
-                        kernel.k_axis())) {
-    return false;
-  }
-  // Both are costs in rows. Each task packs `a`, and each slice is transposed.
-  const int lanes = machine.Lanes(dot.dtype);
-  return RoundUpTo(*m, lanes) * 1.02 < RoundUpTo(*m, 2) + lanes / 2.0;
-}
 
 bool IsShallow(const Kernel& kernel) {
   const int64_t depth = kernel.InnerCount().constant().value_or(0);
@@ -66,31 +48,12 @@ struct TiledMatmul {
         windows(WindowedOperand::Find(kernel)),
         packed(
             PackedOperand::Find(kernel, TileSet::PanelWidth(machine, dtype))),
-        vectors_along_m(!windows && !packed &&
-                        PrefersVectorsAlongM(kernel, machine)),
         is_shallow(IsShallow(kernel)),
-        a_in_place(!vectors_along_m &&
-                   IsMatrixInMemory(kernel, a, dtype, kernel.m_axis(),
+        a_in_place(IsMatrixInMemory(kernel, a, dtype, kernel.m_axis(),
                                     kernel.k_axis())),
         b_runs_along_n(RunsAlong(kernel, b, kernel.n_axis(), kernel.k_axis())),
-        tiles(
-            machine, dtype,
-            kernel.extents[vectors_along_m ? kernel.n_axis() : kernel.m_axis()],
-            kernel.extents[vectors_along_m ? kernel.m_axis() : kernel.n_axis()],
-            vectors_along_m),
-        m_granule(vectors_along_m
-                      ? RoundUpTo(kernel.extents[kernel.m_axis()].Hint(),
-                                  machine.Lanes(dtype))
-                      : TileSet::kRows),
-        // Whole strips, and whole vectors for the epilogue.
-        n_granule(vectors_along_m
-                      ? std::lcm(TileSet::kStripRows, machine.Lanes(dtype))
-                      : tiles.panel_width()) {}
-
-  // The multiplications in one turn of a regular tile's loop.
-  int64_t ProductsPerTurn() const {
-    return TileSet::kRows * tiles.panel_width() * tiles.unroll();
-  }
+        tiles(machine, dtype, kernel.extents[kernel.m_axis()],
+              kernel.extents[kernel.n_axis()]) {}
 
   CpuMachine machine;
   NodeId dot;
@@ -99,13 +62,10 @@ struct TiledMatmul {
   DType dtype;
   std::optional<WindowedOperand> windows;
   std::optional<PackedOperand> packed;
-  bool vectors_along_m;
   bool is_shallow;  // One block covers k, so the sums are written just once.
   bool a_in_place;
   bool b_runs_along_n;
   TileSet tiles;
-  int64_t m_granule;
-  int64_t n_granule;
 };
 
 class TiledEmitter {
@@ -128,16 +88,9 @@ class TiledEmitter {
       blocks_.Tabulate(windows->row_offset, task_.m, Table(kRowOffsets));
     }
     code_.For(code_.Int(0), k_.count, depth_block_, [&](Value start) {
-      const AxisRange depth = k_.Part(start, depth_block_, kDepthGranule);
-      if (matmul_.vectors_along_m) {
-        MultiplyAlongM(depth);
-      } else {
-        MultiplyAlongN(depth);
-      }
+      AddBlock(k_.Part(start, depth_block_, kDepthGranule));
     });
-    const bool along_m = matmul_.vectors_along_m;
-    blocks_.Finish(matmul_.dot, along_m ? task_.n : task_.m,
-                   along_m ? task_.m : task_.n, sums_, task_.Scratch(kSpare));
+    blocks_.Finish(matmul_.dot, task_.m, task_.n, sums_, task_.Scratch(kSpare));
   }
 
  private:
@@ -146,7 +99,7 @@ class TiledEmitter {
   }
 
   // Each slice of `b` is a panel, and the rows are those of `a`.
-  void MultiplyAlongN(const AxisRange& depth) const {
+  void AddBlock(const AxisRange& depth) const {
     const Matrix rows = RowsOfA(depth);
     tiles_.ForEachPanel(task_.n.count, [&](Value start, Value width) {
       const AxisRange columns = task_.n.Part(start, tiles_.panel_width());
@@ -174,29 +127,6 @@ class TiledEmitter {
     return rows;
   }
 
-  // The block of `a` is packed into panels, and the rows are those of `b`.
-  void MultiplyAlongM(const AxisRange& depth) const {
-    const auto panel = [&](Value start, Value width) {
-      return Matrix{code_.Offset(task_.Scratch(kPackedA), start * depth_block_),
-                    width};
-    };
-    tiles_.ForEachPanel(task_.m.count, [&](Value start, Value width) {
-      blocks_.Pack(matmul_.a, depth,
-                   task_.m.Part(start, width, blocks_.lanes()),
-                   panel(start, width));
-    });
-    code_.For(code_.Int(0), task_.n.count, TileSet::kStripRows, [&](Value row) {
-      const AxisRange strip = task_.n.Part(row, TileSet::kStripRows);
-      const Matrix rows = *blocks_.Locate(matmul_.b, strip, depth);
-      const std::optional<Prefetcher> next =
-          PrefetchAfter(row, TileSet::kStripRows, depth);
-      tiles_.ForEachPanel(task_.m.count, [&](Value start, Value width) {
-        Multiply(rows, strip.count, panel(start, width), depth,
-                 sums_.From(row, start), next);
-      });
-    });
-  }
-
   void Multiply(const Matrix& rows, Value row_count, const Matrix& panel,
                 const AxisRange& depth, const Matrix& sums,
                 const std::optional<Prefetcher>& next) const {
@@ -218,39 +148,21 @@ class TiledEmitter {
          .prefetches = PrefetchesPerTurn()});
   }
 
-  // The fewer the rows, the faster `b` is used up.
   int PrefetchesPerTurn() const {
-    const int64_t m = std::max<int64_t>(
-        blocks_.kernel().extents[task_.m.axis].Hint(), TileSet::kRows);
-    const int64_t bytes =
-        matmul_.ProductsPerTurn() * ByteSize(matmul_.dtype) / m;
-    return static_cast<int>(std::clamp<int64_t>(
-        StepsToCover(bytes, kCacheLineBytes), 1, kMostPrefetches));
+    return tiles_.PrefetchesPerTurn(
+        blocks_.kernel().extents[task_.m.axis].Hint(), ByteSize(matmul_.dtype));
   }
 
-  // A walk over the slice of `b` that follows the one at `start`. The last
-  // leads into the next block along n, which this thread is likely to take.
+  // A walk over the slice of `b` that follows the one at `start`.
   std::optional<Prefetcher> PrefetchAfter(Value start, int64_t length,
                                           const AxisRange& depth) const {
-    const Value zero = code_.Int(0);
-    const Value same_depth = start + length < task_.n.count;
-    const Value deeper = depth.begin + depth_block_;
-    const Value same_block = deeper < k_.count;
-    const Value next_n =
-        code_.Select(same_depth, start + length,
-                     code_.Select(same_block, zero, task_.n.count));
-    const Value next_k = code_.Select(same_depth, depth.begin,
-                                      code_.Select(same_block, deeper, zero));
-    AxisRange lines = WholeAxis(blocks_.frame(), task_.n.axis)
-                          .Part(task_.n.begin + next_n, code_.Int(length), 1);
-    lines.count = code_.Max(lines.count, 0);
-    AxisRange along = k_.Part(next_k, depth_block_, 1);
-    const Value steps = code_.DivUnsigned(task_.m.count * depth.count * length,
-                                          matmul_.ProductsPerTurn()) *
+    auto [lines, along] = task_.SliceAfter(start, length, depth, depth_block_);
+    const Value steps = tiles_.Turns(task_.m.count * depth.count * length) *
                         PrefetchesPerTurn();
     if (const auto& packed = matmul_.packed) {
-      return Prefetcher({packed->At(blocks_, lines.begin, along.begin), zero},
-                        code_.Int(1), along.count * length, steps);
+      return Prefetcher(
+          {packed->At(blocks_, lines.begin, along.begin), code_.Int(0)},
+          code_.Int(1), along.count * length, steps);
     }
     if (matmul_.b_runs_along_n) std::swap(lines, along);
     const std::optional<Matrix> slice = blocks_.Locate(matmul_.b, lines, along);
@@ -291,22 +203,21 @@ CpuLaunchPlan Plan(const TiledMatmul& matmul, const ProductSizes& sizes,
   // Half of L2 holds the block of `a`, and a quarter the sums.
   const bool packs_a = !matmul.a_in_place && !matmul.windows;
   const BlockRule m_rule{
-      .granule = matmul.m_granule,
+      .granule = TileSet::kRows,
       .limit = l2_elements / 2 / std::max<int64_t>(depth, 128),
       .overhead = matmul.packed ? lanes / 2 : lanes};
   const BlockRule n_rule{
-      .granule = matmul.n_granule,
+      .granule = panel_width,
       .limit = l2_elements / 4 / std::min(sizes.m, m_rule.limit),
       .overhead = packs_a ? lanes : lanes / 2};
   const double cycles = 0.5 * sizes.batches * (sizes.m + lanes) *
                         StepsToCover(sizes.n, lanes) * (sizes.k + lanes);
   BlockPlanner planner(sizes, m_rule, n_rule, cycles, threads);
 
-  int64_t rows = planner.m_block();
-  int64_t columns = planner.n_block();
-  if (matmul.vectors_along_m) std::swap(rows, columns);
+  const int64_t rows = planner.m_block();
+  const int64_t columns = planner.n_block();
   const int64_t sums = RoundUpTo(rows + TileSet::kRows, lanes) * columns;
-  const int64_t packed_rows = RoundUpTo(planner.m_block(), lanes);
+  const int64_t packed_rows = RoundUpTo(rows, lanes);
   planner.SetParameter(kDepthBlock, depth);
   planner.SetParameter(kSumsStride, columns);
   planner.SetParameter(kSumsSize, sums);
@@ -327,9 +238,10 @@ CpuSchedule ScheduleTiledMatmul(const Kernel& kernel, const CpuMachine& machine,
                                 const std::string& name, Module& module) {
   const TiledMatmul matmul(kernel, machine);
   const auto emit = [&](CpuFunctionBuilder& function) {
-    ForEachBlock(
-        function, machine, matmul.dtype, matmul.m_granule, matmul.n_granule,
-        [&](const BlockTask& task) { TiledEmitter(matmul, task).Emit(); });
+    ForEachBlock(function, machine, matmul.dtype, TileSet::kRows,
+                 matmul.tiles.panel_width(), [&](const BlockTask& task) {
+                   TiledEmitter(matmul, task).Emit();
+                 });
   };
   DefineCpuFunction(module, name, kernel, machine, emit);
   return {.functions = {name},

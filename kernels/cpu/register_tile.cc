@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "kernels/cpu/bf16_pairs.h"
+
 namespace sirocco {
 namespace {
 
@@ -23,6 +25,7 @@ std::vector<int> PanelWidths(const Expr& columns, int lanes, int regular,
                              bool one_block) {
   std::vector<int> widths;
   if (!columns.constant()) {
+    if (one_block && regular == 2) return {2, 3};
     for (int width = 1; width <= regular; ++width) widths.push_back(width);
     return widths;
   }
@@ -103,10 +106,13 @@ class Tile {
     for (int r = 0; r < rows_; ++r) {
       Value element = code_.Offset(row_starts_[r], turn);
       if (!table) element = code_.Offset(element, product_.depth_stride * step);
-      const Value factor = code_.Splat(code_.Load(element), lanes_);
+      const Value factor = Broadcast(element);
       for (int v = 0; v < vectors_; ++v) {
         const Variable& sum = sums_[r * vectors_ + v];
-        sum.Set(code_.MulAdd(factor, columns[v], sum.Get()));
+        sum.Set(product_.pairs != nullptr
+                    ? AddPairProducts(*product_.pairs, columns[v], factor,
+                                      sum.Get())
+                    : code_.MulAdd(factor, columns[v], sum.Get()));
       }
     }
   }
@@ -125,6 +131,12 @@ class Tile {
   }
 
  private:
+  Value Broadcast(Value pointer) const {
+    const Value element = CodeBuilder::PointerAs(pointer, product_.panel.dtype);
+    return code_.Splat(
+        code_.Load(element, 1, {.alignment = ByteSize(pointer.dtype)}), lanes_);
+  }
+
   const PanelProduct& product_;
   CodeBuilder& code_;
   Value first_row_;
@@ -182,6 +194,18 @@ TileSet::TileSet(const CpuMachine& machine, DType dtype, const Expr& rows,
       widths_(PanelWidths(columns, lanes_, vectors_, one_block)),
       short_tiles_(NeedsShortTiles(rows)) {}
 
+Value TileSet::Turns(Value products) const {
+  return products.code->DivUnsigned(products, ProductsPerTurn());
+}
+
+int TileSet::PrefetchesPerTurn(int64_t rows, int element_bytes) const {
+  constexpr int kMostPrefetches = 4;
+  const int64_t bytes =
+      ProductsPerTurn() * element_bytes / std::max<int64_t>(rows, kRows);
+  return static_cast<int>(std::clamp<int64_t>(
+      StepsToCover(bytes, kCacheLineBytes), 1, kMostPrefetches));
+}
+
 void TileSet::ForEachPanel(
     Value columns,
     absl::FunctionRef<void(Value start, Value width)> body) const {
@@ -199,7 +223,8 @@ void TileSet::ForEachPanel(
                const Value start = next.Get();
                const Value rest = padded - start;
                const Value width =
-                   code.Select(rest <= widest, rest, code.Int(panel_width()));
+                   code.Select(rest <= widest, code.Max(rest, least_width()),
+                               code.Int(panel_width()));
                body(start, width);
                next.Set(start + width);
              });

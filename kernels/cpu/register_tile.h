@@ -79,6 +79,9 @@ struct PanelProduct {
   // loop unrolled, to spread that cost: by itself unrolling gains nothing.
   const Prefetcher* prefetcher = nullptr;
   int prefetches = 1;
+  // If set, `rows` points to bf16 values, and they and the panel's elements are
+  // pairs for this machine's AddPairProducts. `depth` counts pairs.
+  const CpuMachine* pairs = nullptr;
 };
 
 // The shapes of tile that one product needs, given what is known of its sizes.
@@ -96,8 +99,13 @@ class TileSet {
 
   static int PanelWidth(const CpuMachine& machine, DType dtype);
   int panel_width() const { return vectors_ * lanes_; }
-  // The steps along k in one turn of an unrolled loop.
-  int unroll() const { return unroll_; }
+  // No panel is narrower, however few its columns.
+  int least_width() const { return widths_.front() * lanes_; }
+  // About how many turns of an unrolled loop make this many multiplications.
+  Value Turns(Value products) const;
+  // The lines to prefetch in each turn to keep up with an operand that meets
+  // `rows` rows. The fewer those are, the faster it is used up.
+  int PrefetchesPerTurn(int64_t rows, int element_bytes) const;
 
   // Cuts `columns` into panels, whose widths are whole vectors.
   void ForEachPanel(
@@ -106,13 +114,14 @@ class TileSet {
   void Multiply(const PanelProduct& product) const;
 
  private:
+  int ProductsPerTurn() const { return kRows * panel_width() * unroll_; }
   void MultiplyAtWidth(const PanelProduct& product, int vectors) const;
   void EmitTile(const PanelProduct& product, Value first_row, int rows,
                 int vectors) const;
 
   int lanes_;
-  int vectors_;  // In a regular panel.
-  int unroll_;
+  int vectors_;              // In a regular panel.
+  int unroll_;               // The steps along k in one turn.
   std::vector<int> widths_;  // In vectors, ascending.
   bool short_tiles_;
 };

@@ -73,7 +73,10 @@ OperandRun::OperandRun(LoopFunction& function, NodeId operand,
                        const RunForm& form, Axes axes)
     : function_(&function),
       operand_(operand),
-      body_(function.frame(), {std::move(axes), form.axis, form.lanes}) {
+      body_(function.frame(), {.axes = std::move(axes),
+                               .vector_axis = form.axis,
+                               .lanes = form.lanes,
+                               .aligned = true}) {
   function.AssumeAlignment(form.assumptions);
   EmitLoads();
 }

@@ -11,7 +11,6 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import sirocco
-
 from sirocco.fx_graph import compile_fx
 from sirocco.options import Options
 

@@ -74,6 +74,19 @@ def _linear(call: Call, x: Value, weight: Value, bias: Value | None = None) -> V
     return product.with_rank(x.rank)
 
 
+@rule("_weight_int8pack_mm")
+def _int8_linear(call: Call, x: Value, weight: Value, scales: Value) -> Value:
+    """Eager rounds to a half dtype only after scaling."""
+    dense = all(each.strides[-1] == 1 for each in (x, weight, scales))
+    if not dense or weight.strides[0] != weight.shape[1] or scales.shape != weight.shape[:1]:
+        raise NoRule("eager checks the layout of its operands")
+    if x.device == CPU:
+        _require_dtype(scales, x.dtype)
+    wide = torch.float32
+    product = x.graph("matmul", x.cast(wide), weight.cast(wide).permute([1, 0]))
+    return product * scales.cast(wide)
+
+
 @rule("addmm.default", "baddbmm.default")
 def _addmm(
     call: Call, bias: Value, a: Value, b: Value, *, beta: Number = 1, alpha: Number = 1

@@ -1,6 +1,11 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include "compiler/kernel_builder.h"
+#include "kernels/jit.h"
 #include "tests/kernels/cpu/product_fixture.h"
 
 namespace sirocco {
@@ -148,6 +153,40 @@ TEST_P(CpuMatmulTest, FusesDequantisedWeights) {
   }
 }
 
+TEST_P(CpuMatmulTest, FusesScalesOfGroupsOfWeights) {
+  // Groups of whole vectors, and groups that end within one.
+  for (const int group : {32, 12}) {
+    for (const DType dtype : {DType::kF32, DType::kBF16}) {
+      const Tensor levels =
+          Op("cast", {Input({27, 3, group}, DType::kI8), dtype});
+      const Tensor scaled = Op("mul", {Input({27, 3, 1}, dtype), levels});
+      const Tensor weights =
+          Op("view", {scaled, Argument::List{27, 3 * group}});
+      const Tensor product = Op("matmul", {Input({Size(1), 3 * group}, dtype),
+                                           Permute(weights, {1, 0})});
+      EXPECT_EQ(CheckFused(1, {product}, {.sizes = {{1}, {10}}}), OkStatus())
+          << group << " " << Name(dtype);
+    }
+  }
+}
+
+TEST_P(CpuMatmulTest, ThreadsShareOutTheDepthOfScaledRows) {
+  const Tensor product = Product(Size(1), 700, 200, false);
+  EXPECT_EQ(Check({product}, {.sizes = {{1}, {7}}}), OkStatus());
+  const Tensor columns =
+      Op("matmul", {Matrix(600, 200, true), Input({200, 2})});
+  EXPECT_EQ(Check({Op("relu", {columns})}), OkStatus());
+}
+
+TEST_P(CpuMatmulTest, TasksSharePackedRows) {
+  for (const DType dtype : {DType::kF32, DType::kBF16}) {
+    EXPECT_EQ(
+        Check({Product(Size(30), 430, 401, true, dtype)}, {.sizes = {{51}}}),
+        OkStatus())
+        << Name(dtype);
+  }
+}
+
 TEST_P(CpuMatmulTest, GatheredRows) {
   const auto product = [&] {
     const Tensor indices = Input({Size(20)}, DType::kI64);
@@ -210,6 +249,76 @@ TEST_P(CpuMatmulTest, CostlyOperandIsNotRecomputedForEachBlock) {
   EXPECT_EQ(CheckFused(2, {product}), OkStatus());
 }
 
+class CpuPairsTest : public CpuMatmulTest {};
+
+TEST_P(CpuPairsTest, MatchesTheReference) {
+  // An odd depth ends in half a pair, and is not read in place.
+  for (const int k : {70, 401}) {
+    const Tensor product = Product(24, 430, k, true, DType::kBF16);
+    EXPECT_EQ(Check({product}, {.input_offset = 1}), OkStatus()) << k;
+  }
+  const Expr m = Size(20);
+  const Expr k = Size(30);
+  const Tensor rows = Op("cast", {Input({m, k}), DType::kBF16});
+  const Tensor weights = Op("cast", {Weights(k, 37, true), DType::kBF16});
+  EXPECT_EQ(CheckFused(1, {Op("matmul", {rows, weights})},
+                       {.sizes = {{9, 1}, {70, 33}, {17, 0}}}),
+            OkStatus());
+}
+
+TEST_P(CpuPairsTest, DenormalsCountAsZero) {
+  const auto check = [&](double a, double b) {
+    CheckOptions options;
+    options.fill = [=](int input, int64_t) { return input == 0 ? a : b; };
+    const absl::Status status =
+        Check({Product(9, 10, 2, true, DType::kBF16)}, options);
+    return std::string(status.message());
+  };
+  EXPECT_EQ(check(0x1p-126, 0x1p100), "");
+  EXPECT_THAT(check(0x1p-127, 0x1p100), testing::HasSubstr("is 0.0;"));
+  EXPECT_EQ(check(0x1p-63, 0x1p-63), "");
+  EXPECT_THAT(check(0x1p-63, 0x1p-64), testing::HasSubstr("is 0.0;"));
+}
+
+// With the instruction where this machine has it, and otherwise emulated.
+CpuMachine MachineWithPairs() {
+  const CpuMachine host = CpuMachine::Detect();
+  CpuMachine machine = CpuMachine::For(CpuMachine::Isa::kAvx512);
+  if (!host.bf16_pairs)
+    machine.isa = std::min(host.isa, CpuMachine::Isa::kAvx2);
+  machine.bf16_pairs = true;
+  return machine;
+}
+
+TEST(CpuPairsCodeTest, TilesUseTheInstruction) {
+  KernelBuilder builder(Kernel::kMatmul, {64, 96}, {128});
+  builder.kernel().buffers = {{.dtype = DType::kBF16, .loaded = true},
+                              {.dtype = DType::kBF16, .loaded = true},
+                              {.stored = true}};
+  const auto row = [&](int axis) {
+    return builder.Load(axis, DType::kBF16,
+                        builder.Axis(axis) * 128 + builder.Axis(2));
+  };
+  builder.AddStore({.buffer = 2,
+                    .address = builder.Axis(0) * 96 + builder.Axis(1),
+                    .value = builder.Dot(row(0), row(1))});
+  CpuMachine machine = MachineWithPairs();
+  machine.isa = CpuMachine::Isa::kAvx512;
+  Module module("pairs");
+  ASSERT_EQ(
+      ScheduleCpuMatmul(std::move(builder).Finish(), machine, "pairs", module)
+          .status(),
+      OkStatus());
+  const absl::StatusOr<std::string> code =
+      CpuAssembly(std::move(module), {.cpu = "znver4"});
+  ASSERT_EQ(code.status(), OkStatus());
+  EXPECT_THAT(*code, testing::HasSubstr("vdpbf16ps"));
+  EXPECT_THAT(*code, testing::Not(testing::HasSubstr("vfmadd")));
+}
+
+INSTANTIATE_TEST_SUITE_P(Machines, CpuPairsTest,
+                         testing::Values(MachineWithPairs()),
+                         ProductFixture::MachineName);
 INSTANTIATE_TEST_SUITE_P(Machines, CpuMatmulTest,
                          testing::ValuesIn(TestMachines()),
                          ProductFixture::MachineName);

@@ -61,6 +61,17 @@ Tensors Dequantized(Builder& b, const Tensors& in) {
   return Linear(b, {in[0], b("cast", {in[1], b.type(in[0]).dtype})});
 }
 
+// The weights have an axis for their groups, of which there may be one.
+Tensors ScaledWeights(Builder& b, const Tensors& in) {
+  const Tensor levels = b("cast", {in[1], b.type(in[0]).dtype});
+  const List shape = {b.type(levels).shape()[0], b.type(in[0]).shape()[1]};
+  return Linear(b, {in[0], b("view", {b("mul", {levels, in[2]}), shape})});
+}
+
+Tensors ScaledProduct(Builder& b, const Tensors& in) {
+  return {b("mul", {Dequantized(b, in)[0], in[2]})};
+}
+
 Tensors EveryOtherColumn(Builder& b, const Tensors& in) {
   const Expr end = b.type(in[0]).shape()[1];
   return Matmul(b, {b("slice", {in[0], 1, 0, end, 2}), in[1]});
@@ -111,6 +122,22 @@ std::vector<Case> MatvecCases() {
        {"bf16[2,256]", "bf16[20,256]", "bf16[2,20]"},
        "rows2_along8"},
       {"Dequantized", Dequantized, {"f16[1,128]", "i8[16,128]"}, "along8"},
+      {"ScaledProduct",
+       ScaledProduct,
+       {"bf16[1,128]", "i8[16,128]", "bf16[16]"},
+       "along8"},
+      {"ScaledChannels",
+       ScaledWeights,
+       {"bf16[1,128]", "i8[16,1,128]", "bf16[16,1,1]"},
+       "along8"},
+      {"ScaledGroups",
+       ScaledWeights,
+       {"bf16[2,1184]", "i8[16,37,32]", "bf16[16,37,1]"},
+       "along8"},
+      {"ScaledOddGroups",
+       ScaledWeights,
+       {"f32[1,120]", "i8[16,10,12]", "f32[16,10,1]"},
+       "along"},
       {"Empty", Matmul, {"f32[2,0]", "f32[0,5]", "f32[5]"}, "matvec"},
       {"Symbolic",
        Linear,
