@@ -190,6 +190,13 @@ def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 
 
+def drop_answers(tensor: torch.Tensor) -> None:
+    """C++ keeps the last sizes and strides that it was told among a tensor's attributes."""
+    for name in ("_sizes", "_strides", "_sym_sizes", "_sym_strides"):
+        vars(tensor).pop(f"{name}_capsule", None)
+        vars(tensor).pop(f"{name}_capsule_len", None)
+
+
 def make_dataless[T: torch.Tensor](
     kind: type[T], shape: Sequence[int], dtype: torch.dtype, device: torch.device
 ) -> T:

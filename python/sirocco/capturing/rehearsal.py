@@ -114,7 +114,7 @@ class Rehearsal(Watcher):
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self._stop()
-        del self._tracer.mode
+        self._tracer.close()
         if error is not None and not isinstance(error, Exception | _Stop):
             return
         if isinstance(self._failure, Unsupported | Mismatch):

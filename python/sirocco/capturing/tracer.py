@@ -97,6 +97,12 @@ class Tracer:
             tensor._handle = handle
         return tensor
 
+    def close(self) -> None:
+        del self.mode
+        for reference, _ in self._known.values():
+            if type(tensor := reference()) is StandIn:
+                _dispatch.drop_answers(tensor)
+
     def find(self, item: object) -> Handle | None:
         known = self._known.get(id(item))
         return known[1] if known is not None and known[0]() is item else None
