@@ -26,9 +26,9 @@ absl::StatusOr<CudaSchedule> ScheduleCudaAttention(const Kernel& kernel,
                                                    const CudaMachine& machine,
                                                    const std::string& name) {
   namespace own = cuda_contraction;
-  return own::ScheduleMethods(
-      kernel, machine, name,
-      {own::CudnnMethods, own::TiledAttentionMethods, own::DecodeMethods});
+  return own::ScheduleMethods(kernel, machine, name,
+                              {own::UnitAttentionMethods, own::CudnnMethods,
+                               own::TiledAttentionMethods, own::DecodeMethods});
 }
 
 bool CudaAttentionAccepts(const Kernel& fused, const CudaMachine& machine) {

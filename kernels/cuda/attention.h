@@ -9,6 +9,8 @@ namespace sirocco::cuda_contraction {
 
 enum AttentionOperand : uint8_t { kQuery, kKey, kValue, kBias };
 
+// Matrix units, for brief work on many query rows in half precision.
+MethodFamily UnitAttentionMethods;
 // cuDNN, for many query rows in half precision.
 MethodFamily CudnnMethods;
 // Tiles in shared memory, for many query rows and a static head size that fits.

@@ -99,15 +99,18 @@ Value OperandRun::Get() {
                   SumType(function_->kernel()));
 }
 
+// A half is cheaper to select while it is packed.
 Value OperandRun::GetIf(Value inside) {
-  const Value run = body_.EmitVector(operand_);
-  // A half is cheaper to select while it is packed.
-  const Value zero = function_->code().Float(0, run.dtype, run.lanes);
-  Value chosen = run;
-  chosen.ref = LLVMBuildSelect(function_->code().builder(), inside.ref, run.ref,
-                               zero.ref, "");
-  return EmitCast(function_->frame().math, chosen,
+  return EmitCast(function_->frame().math, GetPackedIf(inside),
                   SumType(function_->kernel()));
+}
+
+Value OperandRun::GetPackedIf(Value inside) {
+  Value run = body_.EmitVector(operand_);
+  const Value zero = function_->code().Float(0, run.dtype, run.lanes);
+  run.ref = LLVMBuildSelect(function_->code().builder(), inside.ref, run.ref,
+                            zero.ref, "");
+  return run;
 }
 
 void LocateLoads(LoopFunction& function, NodeId operand, Axes axes,

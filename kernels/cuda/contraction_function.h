@@ -46,6 +46,8 @@ class OperandRun {
   Value Get();
   // The same, but zero unless `inside`.
   Value GetIf(Value inside);
+  // The same, in the operand's own dtype.
+  Value GetPackedIf(Value inside);
 
  private:
   void EmitLoads();

@@ -42,6 +42,13 @@ struct Tuning {
   static constexpr int64_t kShallowDepth = 128;
   static constexpr double kSmallProducts = 1 << 23;
 
+  // What a multiprocessor reads from the L2 cache, alone and when all do.
+  static constexpr double kLoneCacheBytesPerMicrosecond = 70e3;
+  static constexpr double kCacheBytesPerMicrosecond = 42e3;
+  // Half-precision work that takes longer to read is left to a library.
+  static constexpr double kUnitMicroseconds = 5;
+  static constexpr double kUnitAttentionMicroseconds = 6;
+
   // Up to this many query rows, attention streams its keys and values.
   static constexpr int kDecodeRows = 16;
   static constexpr int kSharedQueryRows = 4;

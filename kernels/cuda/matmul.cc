@@ -35,13 +35,13 @@ absl::StatusOr<CudaSchedule> ScheduleCudaMatmul(const Kernel& kernel,
         kernel, machine, name,
         {own::ConvolutionMethods, own::TiledMatmulMethods});
   }
-  return own::ScheduleMethods(
-      kernel, machine, name,
-      {own::MatvecMethods, own::GemmMethods, own::TiledMatmulMethods});
+  return own::ScheduleMethods(kernel, machine, name,
+                              {own::MatvecMethods, own::UnitMatmulMethods,
+                               own::GemmMethods, own::TiledMatmulMethods});
 }
 
 // What the library cannot do is better left to fuse with the next kernel.
-bool CudaMatmulAccepts(const Kernel& fused, const CudaMachine& /*machine*/) {
+bool CudaMatmulAccepts(const Kernel& fused, const CudaMachine& machine) {
   namespace own = cuda_contraction;
   const int64_t m = fused.extents[fused.m_axis()].Hint();
   const int64_t n = fused.extents[fused.n_axis()].Hint();
@@ -55,7 +55,7 @@ bool CudaMatmulAccepts(const Kernel& fused, const CudaMachine& /*machine*/) {
                           fused.InnerCount().Hint())) {
     return dearest <= own::Tuning::kRepeatedCost;
   }
-  return own::IsOneGemm(fused);
+  return own::SuitsMatrixUnits(fused, machine) || own::IsOneGemm(fused);
 }
 
 }  // namespace sirocco

@@ -318,7 +318,7 @@ class MatvecShaper {
     // More rows need more columns to share each load of the input.
     shape.columns =
         AtMost(PowerOfTwoAtLeast(kernel_.extents[column_axis_].Hint()),
-               std::min(shape.rows == 1 ? 2 : 4, most_columns));
+               std::min(shape.rows == 1 ? 1 : 4, most_columns));
     const int loads = Loads(shape);
     shape.columns = std::min(shape.columns, loads);
     const int input_runs =

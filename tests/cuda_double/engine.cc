@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "tests/cuda_double/matrix_unit.h"
 
 namespace sirocco::cuda_double {
 namespace {
@@ -67,6 +68,11 @@ class Launch {
   uint32_t ReadRegister(Register which, uint32_t dimension) const;
   void Barrier(uint32_t site);
   uint32_t Shuffle(uint32_t site, int source, uint32_t members, uint32_t value);
+  void MultiplyTiles(uint32_t site, DType dtype,
+                     const TileFragments& fragments);
+  float TileResult(uint32_t index) const {
+    return threads_[current_].sums[index];
+  }
   void WaitForPreviousKernel() { threads_[current_].has_waited = true; }
   // Abandons the thread's stack, so callers must hold nothing to destroy.
   [[noreturn]] void Fail(Fault::Kind kind, absl::string_view text);
@@ -79,6 +85,7 @@ class Launch {
     bool has_ended = false;
     bool has_waited = false;
     uint32_t received = 0;
+    std::array<float, 4> sums = {};
   };
   // Where threads gather for a barrier or a shuffle.
   struct Meeting {
@@ -89,6 +96,7 @@ class Launch {
     Meeting meeting;
     std::array<uint32_t, kWarpSize> values;
     std::array<int, kWarpSize> sources;
+    std::array<TileFragments, kWarpSize> fragments;
   };
 
   static void ThreadMain();
@@ -247,6 +255,19 @@ uint32_t Launch::Shuffle(uint32_t site, int source, uint32_t members,
   return threads_[current_].received;
 }
 
+void Launch::MultiplyTiles(uint32_t site, DType dtype,
+                           const TileFragments& fragments) {
+  Warp& warp = warps_[current_ / kWarpSize];
+  warp.fragments[lane()] = fragments;
+  if (Arrive(warp.meeting, site, kWarpSize, "matrix product")) {
+    const int first = current_ - lane();
+    for (int i = 0; i < kWarpSize; ++i)
+      threads_[first + i].sums = SumsOfLane(dtype, warp.fragments, i);
+    Wake(first, kWarpSize);
+  }
+  Suspend();
+}
+
 uint32_t Launch::ReadRegister(Register which, uint32_t dimension) const {
   switch (which) {
     case Register::kThread:
@@ -354,6 +375,15 @@ uint32_t Shuffle(uint32_t site, uint32_t mode, uint32_t members, uint32_t value,
       SourceLane(static_cast<ShuffleMode>(mode), running->lane(), lane, clamp);
   return running->Shuffle(site, source, members, value);
 }
+
+void MultiplyTiles(uint32_t site, uint32_t dtype, uint32_t a0, uint32_t a1,
+                   uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1, float c0,
+                   float c1, float c2, float c3) {
+  running->MultiplyTiles(site, static_cast<DType>(dtype),
+                         {{a0, a1, a2, a3}, {b0, b1}, {c0, c1, c2, c3}});
+}
+
+float TileResult(uint32_t index) { return running->TileResult(index); }
 
 void WaitForPreviousKernel() { running->WaitForPreviousKernel(); }
 

@@ -69,6 +69,11 @@ uint32_t ReadRegister(uint32_t which, uint32_t dimension);
 void Barrier(uint32_t site);
 uint32_t Shuffle(uint32_t site, uint32_t mode, uint32_t members, uint32_t value,
                  uint32_t lane, uint32_t clamp);
+// mma.m16n8k16 of f16 or bf16 pairs with f32 sums, and each of its results.
+void MultiplyTiles(uint32_t site, uint32_t dtype, uint32_t a0, uint32_t a1,
+                   uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1, float c0,
+                   float c1, float c2, float c3);
+float TileResult(uint32_t index);
 void WaitForPreviousKernel();
 void Trap();
 

@@ -87,6 +87,7 @@ class Rewriter {
              AccessKind kind);
   absl::Status VisitCall(LLVMValueRef call);
   // The call that takes the place of `call`, or null if there is none.
+  LLVMValueRef MultiplyTiles(LLVMValueRef call, DType dtype);
   LLVMValueRef CallEngine(LLVMValueRef call, absl::string_view name);
   template <typename Function>
   LLVMValueRef CallHost(Function* function, LLVMTypeRef result,
@@ -218,6 +219,10 @@ LLVMValueRef Rewriter::CallEngine(LLVMValueRef call, absl::string_view name) {
     arguments.insert(arguments.begin(), {Int(++sites_), Int(*mode)});
     return CallHost(hooks::Shuffle, type, arguments);
   }
+  if (absl::ConsumePrefix(&name, "mma.m16n8k16.row.col.")) {
+    if (name != "bf16" && name != "f32.f32") return nullptr;
+    return MultiplyTiles(call, name == "bf16" ? DType::kBF16 : DType::kF16);
+  }
   if (absl::ConsumePrefix(&name, "read.ptx.sreg.")) {
     const size_t dot = name.find('.');
     const std::optional<int> which = IndexIn(kRegisters, name.substr(0, dot));
@@ -227,6 +232,27 @@ LLVMValueRef Rewriter::CallEngine(LLVMValueRef call, absl::string_view name) {
     return CallHost(hooks::ReadRegister, type, {Int(*which), Int(dimension)});
   }
   return nullptr;
+}
+
+LLVMValueRef Rewriter::MultiplyTiles(LLVMValueRef call, DType dtype) {
+  constexpr int kPairs = 6;
+  LLVMContextRef context = module_.context();
+  std::vector<LLVMValueRef> arguments = Arguments(call);
+  for (LLVMValueRef& pair : absl::MakeSpan(arguments).first(kPairs)) {
+    pair =
+        LLVMBuildBitCast(builder_, pair, LLVMInt32TypeInContext(context), "");
+  }
+  arguments.insert(arguments.begin(),
+                   {Int(++sites_), Int(static_cast<int>(dtype))});
+  CallHost(hooks::MultiplyTiles, LLVMVoidTypeInContext(context), arguments);
+  LLVMValueRef results = LLVMGetPoison(LLVMTypeOf(call));
+  for (int i = 0; i < 4; ++i) {
+    results = LLVMBuildInsertValue(
+        builder_, results,
+        CallHost(hooks::TileResult, LLVMFloatTypeInContext(context), {Int(i)}),
+        i, "");
+  }
+  return results;
 }
 
 template <typename Function>

@@ -151,7 +151,7 @@ std::vector<Case> MatvecCases() {
 std::vector<Case> TiledMatmulCases() {
   return {
       {"Odd", Matmul, {"f32[17,45]", "f32[45,35]", "f32[35]"}, "tiles32"},
-      {"Half", Linear, {"bf16[2,20,72]", "bf16[2,24,72]"}, "tiles32"},
+      {"Half", Linear, {"bf16[2,20,76]", "bf16[2,24,76]"}, "tiles32"},
       {"Large", Linear, {"f32[100,40]", "f32[72,40]"}, "tiles64"},
       {"Doubles", TransposedLeft, {"f64[20,70]", "f64[20,66]"}, "tiles64"},
       {"Outer", Matmul, {"f16[30,1]", "f16[1,40]"}, "tiles32"},
@@ -165,7 +165,7 @@ std::vector<Case> TiledMatmulCases() {
 
 std::vector<Case> GemmCases() {
   return {
-      {"Bias", Linear, {"bf16[2,9,136]", "bf16[24,136]", "bf16[24]"}, "", 1},
+      {"Bias", Linear, {"bf16[2,9,6152]", "bf16[24,6152]", "bf16[24]"}, "", 1},
       {"Doubles", TransposedLeft, {"f64[3,130,9]", "f64[3,130,11]"}, "", 1},
       {"Addend", Matmul, {"f16[9,136]", "f16[136,16]", "f16[9,16]"}, "", 1},
       {"Residual",
@@ -190,10 +190,54 @@ std::vector<Case> GemmCases() {
        1},
       {"GrowingRows",
        GatedWithTwoResults,
-       {"bf16[s0,136]", "bf16[24,136]", "bf16[s0,24]"},
+       {"bf16[s0,132]", "bf16[24,132]", "bf16[s0,24]"},
        "matvec",
        1,
        {{2}, {19}}},
+  };
+}
+
+std::vector<Case> UnitCases() {
+  return {
+      {"Small", Linear, {"f16[9,40]", "f16[13,40]", "f16[13]"}, "units16x16"},
+      {"Batches", Linear, {"bf16[2,30,776]", "bf16[2,22,776]"}, "units32x24"},
+      {"Residual",
+       Residual,
+       {"bf16[30,768]", "bf16[96,768]", "bf16[96]", "bf16[30,96]"},
+       "units32x48"},
+      {"Large",
+       Activated("gelu", false),
+       {"f16[100,264]", "f16[95,264]"},
+       "units64x48"},
+      {"Symbolic",
+       Residual,
+       {"bf16[s0,64]", "bf16[24,64]", "bf16[24]", "bf16[s0,24]"},
+       "units",
+       0,
+       {{20}, {3}, {77}}},
+      {"HeadsLast",
+       HeadsLast,
+       {"bf16[1,40,2,64]", "bf16[1,112,2,64]", "bf16[1,112,2,64]",
+        "bf16[1,1,40,112]"},
+       "units"},
+      {"CausalGroups",
+       Grouped(true),
+       {"bf16[1,2,37,64]", "bf16[1,1,37,64]", "bf16[1,1,37,64]"},
+       "units"},
+      {"ManyKeys",
+       Attention(),
+       {"f16[17,32]", "f16[300,32]", "f16[300,96]", "f32[17,300]"},
+       "units"},
+      {"WideHeads",
+       Attention(true),
+       {"f16[70,128]", "f16[70,128]", "f16[70,128]"},
+       "units"},
+      {"SymbolicKeys",
+       Attention(),
+       {"bf16[s0,32]", "bf16[s1,32]", "bf16[s1,32]"},
+       "units",
+       0,
+       {{20, 20}, {17, 0}, {33, 1}}},
   };
 }
 
@@ -256,7 +300,7 @@ std::vector<Case> TiledAttentionCases() {
        "tiles16x16"},
       {"WideBias",
        Attention(),
-       {"bf16[20,32]", "bf16[24,32]", "bf16[24,32]", "f32[20,24]"},
+       {"bf16[20,16]", "bf16[24,16]", "bf16[24,16]", "f32[20,24]"},
        "tiles"},
       {"Fused",
        FusedAttention,
@@ -372,6 +416,9 @@ INSTANTIATE_TEST_SUITE_P(TiledMatmul, CudaSmallContractionsTest,
 INSTANTIATE_TEST_SUITE_P(Gemm, CudaSmallContractionsTest,
                          testing::ValuesIn(GemmCases()),
                          testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Units, CudaSmallContractionsTest,
+                         testing::ValuesIn(UnitCases()),
+                         testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Decode, CudaSmallContractionsTest,
                          testing::ValuesIn(DecodeCases()),
                          testing::PrintToStringParamName());
@@ -383,10 +430,10 @@ INSTANTIATE_TEST_SUITE_P(Cudnn, CudaSmallContractionsTest,
                          testing::PrintToStringParamName());
 
 std::vector<Case> LibraryCases() {
-  return {{"Gemm", Linear, {"bf16[20,136]", "bf16[24,136]", "bf16[24]"}},
+  return {{"Gemm", Linear, {"bf16[20,132]", "bf16[24,132]", "bf16[24]"}},
           {"Attention",
            Grouped(true),
-           {"f16[1,4,40,64]", "f16[1,2,40,64]", "f16[1,2,40,64]"}}};
+           {"f16[1,4,40,48]", "f16[1,2,40,48]", "f16[1,2,40,48]"}}};
 }
 
 TEST_F(CudaContractionsTest, GeneratedTilesReplaceALibraryThatRefuses) {
@@ -399,8 +446,9 @@ TEST_F(CudaContractionsTest, GeneratedTilesReplaceALibraryThatRefuses) {
 
 TEST_F(CudaContractionsTest, InputsMayBeMisaligned) {
   std::vector<Case> cases = LibraryCases();
-  cases.insert(cases.end(), {MatvecCases()[0], TiledMatmulCases()[1],
-                             DecodeCases()[1], CudnnCases()[4]});
+  cases.insert(cases.end(),
+               {MatvecCases()[0], TiledMatmulCases()[1], DecodeCases()[1],
+                CudnnCases()[4], UnitCases()[0], UnitCases()[5]});
   for (const Case& test : cases) {
     EXPECT_EQ(Check(test, {.input_offset = 1}), absl::OkStatus()) << test.name;
   }
@@ -423,6 +471,7 @@ TEST_F(CudaContractionsTest, OnlyFastMathPutsActivationsInTheLibrary) {
 TEST_F(CudaContractionsTest, InfinityMeetsNoPadding) {
   for (const Case& test : std::vector<Case>{
            {"Matvec", Linear, {"f32[1,75]", "f32[3,75]"}},
+           {"Units", Linear, {"f16[9,40]", "f16[10,40]"}},
            {"Tiles", Linear, {"f32[9,75]", "f32[10,75]"}},
            {"Decode", Attention(), {"f32[1,4]", "f32[75,4]", "f32[75,1]"}}}) {
     const auto fill = [&](int input, int64_t address) -> std::optional<double> {
