@@ -46,7 +46,7 @@ struct Tuning {
   static constexpr double kLoneCacheBytesPerMicrosecond = 70e3;
   static constexpr double kCacheBytesPerMicrosecond = 42e3;
   // Half-precision work that takes longer to read is left to a library.
-  static constexpr double kUnitMicroseconds = 5;
+  static constexpr double kUnitMicroseconds = 6.5;
   static constexpr double kUnitAttentionMicroseconds = 6;
 
   // Up to this many query rows, attention streams its keys and values.

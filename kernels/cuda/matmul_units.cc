@@ -13,6 +13,7 @@ namespace sirocco::cuda_contraction {
 namespace {
 
 constexpr int kSharedFloats = (48 << 10) / sizeof(float);
+constexpr int kSums = 4;  // A thread's, of one unit.
 constexpr int kLineHalves = 64;
 constexpr int kPrefetchedLines = 8;  // By each thread.
 
@@ -30,8 +31,8 @@ struct UnitTile {
   }
 };
 
-constexpr std::array<UnitTile, 4> kTiles = {
-    {{16, 16, 8, 3}, {32, 24, 8, 3}, {32, 48, 8, 3}, {64, 48, 4, 2}}};
+constexpr std::array<UnitTile, 3> kTiles = {
+    {{16, 16, 8, 3}, {32, 24, 8, 3}, {64, 24, 4, 3}}};
 
 // The quickest tile at these sizes, or none if the library is quicker.
 const UnitTile* ChooseTile(const Kernel& kernel, const CudaMachine& machine,
@@ -68,13 +69,13 @@ class UnitEmitter {
   void Emit() {
     function_.PrefetchBeforeWait([&] { return LocateWeights(); });
     for (int i = 0; i < tile_.units(); ++i)
-      sums_.emplace_back(code_.Float(0, DType::kF32, 4));
+      sums_.emplace_back(code_.Float(0, DType::kF32, kSums));
     code_.For(thread_.warp * (tile_.runs * kUnitDepth),
               function_.frame().Emit(kernel_.InnerCount()), tile_.step(),
               [&](Value first) { Step(first + (thread_.member * kUnitRun)); });
+    std::vector<BodyEmitter> results = StartEpilogue();
     ShareSums();
-    code_.For(thread_.warp, tile_.units(), tile_.warps,
-              [&](Value unit) { Finish(unit); });
+    Finish(absl::MakeSpan(results));
   }
 
  private:
@@ -163,7 +164,8 @@ class UnitEmitter {
   Value SharedSums(Value warp, Value unit) {
     const Value lane = function_.ThreadIndex() & (kWarpSize - 1);
     return code_.Offset(
-        shared_, ((((warp * tile_.units()) + unit) * kWarpSize) + lane) * 4);
+        shared_,
+        ((((warp * tile_.units()) + unit) * kWarpSize) + lane) * kSums);
   }
 
   void ShareSums() {
@@ -176,35 +178,60 @@ class UnitEmitter {
     function_.Barrier();
   }
 
-  void Finish(Value unit) {
-    std::vector<Value> parts(tile_.warps);
-    for (int warp = 0; warp < tile_.warps; ++warp)
-      parts[warp] = LoadShared(SharedSums(function_.Index(warp), unit), 4);
-    const Value sums =
-        function_.CombineInTree(ScalarOp::kAdd, std::move(parts));
+  // The units that this warp finishes. Some may lie past the last.
+  int Turns() const {
+    return static_cast<int>(DivideRoundingUp(tile_.units(), tile_.warps));
+  }
+  Value UnitOf(int turn) { return thread_.warp + (turn * tile_.warps); }
+
+  // This thread's runs of the result, turn by turn, with their loads started.
+  std::vector<BodyEmitter> StartEpilogue() {
     const int m = kernel_.m_axis();
     const int n = kernel_.n_axis();
     const int across = tile_.columns / kUnitColumns;
-    const Value top = origin_[m] +
-                      (code_.DivUnsigned(unit, across) * kUnitRows) +
-                      thread_.quad;
-    const Value left = origin_[n] +
-                       (code_.ModUnsigned(unit, across) * kUnitColumns) +
-                       (thread_.member * 2);
     const RunForm& form = forms_[2];
     function_.AssumeAlignment(form.assumptions);
     std::vector<BodyEmitter> runs;
-    for (int first = 0; first < sums.lanes; first += form.lanes) {
-      const Value row = top + (first / 2 * (kUnitRows / 2));
-      const Value column = left + (first % 2);
-      const Value inside = IsInside(function_, row, m, tile_.rows) &
-                           IsInside(function_, column, n, tile_.columns);
-      runs.emplace_back(
-          function_.frame(),
-          Point{With(origin_, {{m, row}, {n, column}}), n, form.lanes, inside});
-      runs.back().Set(MainNode(kernel_), code_.Slice(sums, first, form.lanes));
+    for (int turn = 0; turn < Turns(); ++turn) {
+      const Value unit = UnitOf(turn);
+      const Value top = origin_[m] +
+                        (code_.DivUnsigned(unit, across) * kUnitRows) +
+                        thread_.quad;
+      const Value left = origin_[n] +
+                         (code_.ModUnsigned(unit, across) * kUnitColumns) +
+                         (thread_.member * 2);
+      for (int first = 0; first < kSums; first += form.lanes) {
+        const Value row = top + (first / 2 * (kUnitRows / 2));
+        const Value column = left + (first % 2);
+        const Value inside = (unit < tile_.units()) &
+                             IsInside(function_, row, m, tile_.rows) &
+                             IsInside(function_, column, n, tile_.columns);
+        runs.emplace_back(function_.frame(),
+                          Point{With(origin_, {{m, row}, {n, column}}), n,
+                                form.lanes, inside});
+      }
     }
-    function_.EmitStores(absl::MakeSpan(runs), kernel_.stores);
+    for (const NodeId load : LoadsOf(kernel_, RootsOf(kernel_.stores))) {
+      for (BodyEmitter& run : runs) run.Emit(load);
+    }
+    return runs;
+  }
+
+  void Finish(absl::Span<BodyEmitter> runs) {
+    const int lanes = forms_[2].lanes;
+    auto* run = runs.begin();
+    for (int turn = 0; turn < Turns(); ++turn) {
+      const Value unit = code_.Min(UnitOf(turn), tile_.units() - 1);
+      std::vector<Value> parts(tile_.warps);
+      for (int warp = 0; warp < tile_.warps; ++warp)
+        parts[warp] =
+            LoadShared(SharedSums(function_.Index(warp), unit), kSums);
+      const Value sums =
+          function_.CombineInTree(ScalarOp::kAdd, std::move(parts));
+      for (int first = 0; first < kSums; first += lanes)
+        (run++)->Set(MainNode(kernel_), code_.Slice(sums, first, lanes));
+    }
+    function_.EmitStores(runs, kernel_.stores);
   }
 
   LoopFunction& function_;

@@ -165,7 +165,7 @@ std::vector<Case> TiledMatmulCases() {
 
 std::vector<Case> GemmCases() {
   return {
-      {"Bias", Linear, {"bf16[2,9,6152]", "bf16[24,6152]", "bf16[24]"}, "", 1},
+      {"Bias", Linear, {"bf16[2,9,7176]", "bf16[24,7176]", "bf16[24]"}, "", 1},
       {"Doubles", TransposedLeft, {"f64[3,130,9]", "f64[3,130,11]"}, "", 1},
       {"Addend", Matmul, {"f16[9,136]", "f16[136,16]", "f16[9,16]"}, "", 1},
       {"Residual",
@@ -203,12 +203,12 @@ std::vector<Case> UnitCases() {
       {"Batches", Linear, {"bf16[2,30,776]", "bf16[2,22,776]"}, "units32x24"},
       {"Residual",
        Residual,
-       {"bf16[30,768]", "bf16[96,768]", "bf16[96]", "bf16[30,96]"},
-       "units32x48"},
+       {"bf16[60,768]", "bf16[96,768]", "bf16[96]", "bf16[60,96]"},
+       "units64x24"},
       {"Large",
        Activated("gelu", false),
-       {"f16[100,264]", "f16[95,264]"},
-       "units64x48"},
+       {"f16[100,264]", "f16[47,264]"},
+       "units64x24"},
       {"Symbolic",
        Residual,
        {"bf16[s0,64]", "bf16[24,64]", "bf16[24]", "bf16[s0,24]"},
