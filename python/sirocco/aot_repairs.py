@@ -36,9 +36,11 @@ _LAYOUTS: dict[str, Function] = {
     "_native_batch_norm_legit_no_training.default": _like_images,
     "all.dims any.dims log_sigmoid_forward.default nll_loss2d_forward.default": _row_major,
 }
+# These choose their layouts otherwise on a GPU.
+_CPU_ONLY = ("_native_batch_norm", "log_sigmoid", "nll_loss")
 
 
-def _with_eagers_layout(compute: Function, layout_of: Function) -> Function:
+def _with_eagers_layout(compute: Function, layout_of: Function, on_any_device: bool) -> Function:
     """Fake tensors misjudge the strides of this op's result when an operand is not row-major."""
     is_inside = False
 
@@ -54,7 +56,7 @@ def _with_eagers_layout(compute: Function, layout_of: Function) -> Function:
             is_inside = False
         if (
             results is NotImplemented
-            or not tensors[0].is_cpu
+            or not (tensors[0].is_cpu or on_any_device)
             or all(each.is_contiguous() for each in tensors)
         ):
             return results
@@ -88,7 +90,8 @@ class Tracing:
             for name, overload in (each.split(".") for each in names.split()):
                 op = getattr(getattr(torch.ops.aten, name), overload)
                 compute = self.decompositions.get(op, op)
-                self.decompositions[op] = _with_eagers_layout(compute, layout_of)
+                on_any_device = not name.startswith(_CPU_ONLY)
+                self.decompositions[op] = _with_eagers_layout(compute, layout_of, on_any_device)
 
     def _draw(self, *args: Any, **kwargs: Any) -> Any:
         self.draws += 1

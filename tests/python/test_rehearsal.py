@@ -95,12 +95,19 @@ def test_decompositions(device):
     check_recording(function, sample(4, 6, device=device))
 
 
+def call_and_wait(recorded, index):
+    """A GPU reports a bad index from a later call."""
+    recorded(index)
+    if index.is_cuda:
+        torch.cuda.synchronize()
+        recorded(torch.zeros_like(index))
+
+
 def test_one_hot_reads_no_value(device):
     recorded = check_recording(lambda x: F.one_hot(x, 5), torch.tensor([1, 2], device=device))
     assert recorded(torch.tensor([4, 0], device=device)).argmax(1).tolist() == [4, 0]
     with pytest.raises(sirocco.IndexOutOfRange):
-        recorded(torch.tensor([5, 0], device=device))
-        torch.accelerator.synchronize()
+        call_and_wait(recorded, torch.tensor([5, 0], device=device))
 
 
 def test_complex_numbers_of_varying_size(device):
@@ -143,8 +150,9 @@ def test_a_write_raises_the_version_once(device):
 
 def test_ops_on_lists(device):
     def function(a, b):
-        torch._foreach_add_([a, b], [b, a], alpha=0.5)
-        torch._foreach_mul_([a, a], 3)
+        # On a GPU, eager takes a list's tensors all at once, so those that repeat would race.
+        torch._foreach_add_([a, b], [b, a] if a.is_cpu else [b + 1, a + 1], alpha=0.5)
+        torch._foreach_mul_([a, a] if a.is_cpu else [a, b], 3)
         return torch._foreach_sqrt(torch._foreach_abs([a, b]))
 
     check_recording(function, sample(5, device=device), sample(5, device=device))
@@ -207,8 +215,8 @@ def test_a_value_that_is_read_is_guarded(read, pins, device):
 
 def test_the_checks_of_distributions(device):
     def function(mean, scale):
-        normal = distributions.Normal(mean, scale)
-        choice = distributions.Categorical(logits=mean)
+        normal = distributions.Normal(mean, scale, validate_args=True)
+        choice = distributions.Categorical(logits=mean, validate_args=True)
         return normal.log_prob(normal.sample()), choice.log_prob(choice.sample())
 
     mean = sample(3, 4, device=device)
@@ -303,8 +311,7 @@ def test_origins(device):
     with torch.no_grad():
         recorded = Recorded(function, torch.tensor([1], device=device), module=model)
     with pytest.raises(IndexError, match=rf"(?s)(?=.*{place_of(function, 'model(')})(?=.*1\.0)"):
-        recorded(torch.tensor([9], device=device))
-        torch.accelerator.synchronize()
+        call_and_wait(recorded, torch.tensor([9], device=device))
 
 
 class Tagged(torch.Tensor):
