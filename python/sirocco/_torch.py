@@ -169,7 +169,8 @@ def recompile_reason() -> str | None:
     from torch._dynamo.utils import get_metrics_context
 
     context = get_metrics_context()
-    return context._metrics.get("recompile_reason") if context.in_progress() else None
+    reason = context._metrics.get("recompile_reason") if context.in_progress() else None
+    return str(reason) if reason else None
 
 
 def traced_name() -> str | None:

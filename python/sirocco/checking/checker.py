@@ -134,7 +134,8 @@ class Checker:
 
     def _find_needs(self) -> dict[Any, Any]:
         """What eager must be given, each with the output of the graph that gives it."""
-        log, needs = self._log, {}
+        log = self._log
+        needs: dict[Any, Any] = {}
         used = [(call.args, call.kwargs, call.results) for call in log.calls]
         for item in items_in([used, log.roots, self._wiring.outputs]):
             if isinstance(item, Real):
