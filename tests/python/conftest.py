@@ -13,8 +13,8 @@ def pytest_addoption(parser):
 
 def pytest_ignore_collect(collection_path, config):
     # A GPU machine may have no network, so pretrained models are for the CPU run.
-    other = "test_cuda.py" if config.getoption("device") == "cpu" else "test_pretrained.py"
-    return True if collection_path.name == other else None
+    other = "test_cuda" if config.getoption("device") == "cpu" else "test_pretrained"
+    return True if collection_path.name.startswith(other) else None
 
 
 def pytest_configure(config):
