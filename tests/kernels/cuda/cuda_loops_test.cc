@@ -75,7 +75,7 @@ Tensors Compare(Builder& b, const Tensors& in) {
 }
 
 Tensors Concat(Builder& b, const Tensors& in) {
-  return {b("concat", {List{in[0], in[1]}, 1})};
+  return {b("concat", {Argument::ListOf(in), 1})};
 }
 
 Tensors AddEveryOther(Builder& b, const Tensors& in) {
@@ -127,6 +127,12 @@ std::vector<Case> PointwiseCases() {
       {"OddRows", BiasGelu, {"bf16[33,67]", "bf16[67]"}, "flat128x1x8"},
       {"ShortRows", Add, {"f32[7,50,3]", "f32[7,1,3]"}, "flat"},
       {"OddConcat", Concat, {"f32[9,33]", "f32[9,64]"}, ""},
+      {"EqualPieces", Concat, std::vector<std::string>(5, "f16[9,20]"), ""},
+      {"SymbolicPieces",
+       Concat,
+       std::vector<std::string>(5, "f32[3,s0]"),
+       "",
+       {{8}, {7}}},
       {"Strided", AddEveryOther, {"f32[20,64]", "f32[20,128]"}, "x1x4"},
       {"InPlace", InPlace(Add), {"f64[37,33]", "f64[37,1]"}, ""},
       {"Symbolic",
