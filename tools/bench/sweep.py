@@ -107,12 +107,10 @@ def _fused() -> list[Case]:
         (graphs.masked_softmax, 9456, 197),
     ]
     return [
-        *(Case("fused", g.__name__, partial(at_shape, g, *shape)) for g, *shape in more),
+        *(Case("fused", g.__name__, partial(at_shape, g, m, n)) for g, m, n in more),
         *(
-            Case(
-                "fused", f"{g.__name__}_bf16", partial(at_shape, g, *shape), torch.bfloat16, NO_BF16
-            )
-            for g, *shape in halves
+            Case("fused", f"{g.__name__}_bf16", partial(at_shape, g, m, n), torch.bfloat16, NO_BF16)
+            for g, m, n in halves
         ),
     ]
 
@@ -154,8 +152,8 @@ def _matmuls() -> list[Case]:
 
 def attention(tokens: int, causal: bool, sizes: Sizes) -> Workload:
     def graph(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        heads = (each.transpose(1, 2) for each in (query, key, value))
-        return functional.scaled_dot_product_attention(*heads, is_causal=causal)
+        query, key, value = (each.transpose(1, 2) for each in (query, key, value))
+        return functional.scaled_dot_product_attention(query, key, value, is_causal=causal)
 
     tokens = sizes.near(tokens)
     return _on(graph, *(torch.randn(1, tokens, 8, 64) for _ in range(3)))
