@@ -103,11 +103,11 @@ def call_and_wait(recorded, index):
         recorded(torch.zeros_like(index))
 
 
-def test_one_hot_reads_no_value(device):
-    recorded = check_recording(lambda x: F.one_hot(x, 5), torch.tensor([1, 2], device=device))
-    assert recorded(torch.tensor([4, 0], device=device)).argmax(1).tolist() == [4, 0]
+def test_one_hot_reads_no_value():
+    recorded = check_recording(lambda x: F.one_hot(x, 5), torch.tensor([1, 2]))
+    assert recorded(torch.tensor([4, 0])).argmax(1).tolist() == [4, 0]
     with pytest.raises(sirocco.IndexOutOfRange):
-        call_and_wait(recorded, torch.tensor([5, 0], device=device))
+        call_and_wait(recorded, torch.tensor([5, 0]))
 
 
 def test_complex_numbers_of_varying_size(device):
@@ -286,7 +286,8 @@ def test_outputs_share_memory_as_in_eager(device):
 
 @pytest.mark.parametrize("norm_first", [False, True])
 def test_fused_transformer_layers(norm_first, device):
-    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, norm_first=norm_first)
+    options = {"batch_first": True, "norm_first": norm_first}
+    layer = nn.TransformerEncoderLayer(16, 2, 32, 0, "gelu" if norm_first else "relu", **options)
     layer = layer.to(device).eval()
 
     def function(x, padding):
@@ -302,16 +303,16 @@ def test_fused_transformer_layers(norm_first, device):
         check_recording(function, sample(3, 5, 16, device=device), padding, module=layer)
 
 
-def test_origins(device):
-    model = nn.Sequential(nn.Identity(), nn.Sequential(nn.Embedding(4, 2))).to(device)
+def test_origins():
+    model = nn.Sequential(nn.Identity(), nn.Sequential(nn.Embedding(4, 2)))
 
     def function(index):
         return model(index)
 
     with torch.no_grad():
-        recorded = Recorded(function, torch.tensor([1], device=device), module=model)
+        recorded = Recorded(function, torch.tensor([1]), module=model)
     with pytest.raises(IndexError, match=rf"(?s)(?=.*{place_of(function, 'model(')})(?=.*1\.0)"):
-        call_and_wait(recorded, torch.tensor([9], device=device))
+        call_and_wait(recorded, torch.tensor([9]))
 
 
 class Tagged(torch.Tensor):

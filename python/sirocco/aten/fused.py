@@ -86,7 +86,10 @@ def _encoder_layer(x: Tensor, *args: Any) -> Tensor:
         return _multi_head_attention(x, x, x, width, heads, *weights, **options)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
-        return F.linear((F.gelu if use_gelu else F.relu)(F.linear(x, *up)), *down)
+        x = F.linear(x, *up)
+        # CUDA's fused product has only the approximation.
+        x = F.gelu(x, approximate="tanh" if x.is_cuda else "none") if use_gelu else x.relu()
+        return F.linear(x, *down)
 
     for block, (weight, bias) in ((attend, first_norm), (feed_forward, second_norm)):
         if norm_first:
