@@ -159,3 +159,13 @@ def test_a_branch_on_an_item(device):
 
     calls = [[sample(4, device=device).abs() * sign] for sign in (1, 1, 1, -1, -1, 1)]
     assert compiles(function, calls) == [1, 1, 0, 1, 0, 0]
+
+
+def test_modules_made_once_dynamo_has_begun_to_count_them(device):
+    torch.compile(lambda: None, backend="eager")()
+    layers = nn.ModuleList([nn.ReLU(), nn.Tanh()])
+    fast, x = sirocco.capture(lambda x: layers[:1][0](x), strict=True), sample(3, device=device)
+    fast(x)
+    with counting() as counts:
+        others = [(nn.Identity(), assert_same(fast(x), x.relu())) for _ in range(3)]
+    assert counts["kernel_launches"] == len(others)

@@ -307,7 +307,9 @@ _TRUSTED = _names(
     python/typing.py:_tp_cache.<locals>.decorator.<locals>.inner
     python/typing.py:_ProtocolMeta.__instancecheck__ torch/_tensor.py:Tensor.__hash__
     torch/_ops.py:_Ops.__getattr__ torch/_ops.py:_OpNamespace.__getattr__
-    torch/_ops.py:OpOverloadPacket.__getattr__
+    torch/_ops.py:OpOverloadPacket.__getattr__ torch/_dynamo/mutation_guard.py:GenerationTracker.tag
+    torch/_dynamo/mutation_guard.py:_GenerationTracker.tag
+    torch/_dynamo/utils.py:ExactWeakKeyDictionary.__setitem__.<locals>.<lambda>
     torch/nn/modules/activation.py:_is_make_fx_tracing torch/nn/attention/__init__.py:_sdpa_kernel
     torch/nn/attention/__init__.py:_cur_sdpa_kernel_backends"""
 )

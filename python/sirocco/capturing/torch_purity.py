@@ -107,6 +107,8 @@ def kind_of(cls: type, base: type) -> Kind | None:
         return Kind.TENSOR
     if issubclass(cls, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
         return Kind.FIXED
+    if cls.__module__ == "torch._dynamo.mutation_guard":
+        return Kind.FIXED  # Once Dynamo has run, it notes each new module there.
     return Kind.VALUE if _is_native_enum(base) else None
 
 
