@@ -61,6 +61,12 @@ class Description : public sirocco_model_info {
     return list.data();
   }
 
+  sirocco_port NewPort(std::string name, std::string type) {
+    return {.name = Keep(std::move(name)),
+            .type = Keep(std::move(type)),
+            .device = {kDLCPU, 0}};
+  }
+
   void SetType(const TensorType& type, absl::Span<const SymbolRange> ranges,
                sirocco_port& port) {
     std::vector<sirocco_extent>& shape = shapes_.emplace_back();
@@ -92,8 +98,7 @@ class Description : public sirocco_model_info {
     std::vector<sirocco_port>& inputs = ports_.emplace_back();
     for (const SavedArgument& argument : variant.arguments) {
       if (argument.is_constant()) continue;
-      inputs.push_back(
-          {argument.name.c_str(), Keep(InputText(graph, argument))});
+      inputs.push_back(NewPort(argument.name, InputText(graph, argument)));
       const auto& value = graph.inputs[argument.input].value;
       if (const auto* tensor = std::get_if<Tensor>(&value)) {
         SetType(graph.type(*tensor), ranges, inputs.back());
@@ -106,7 +111,7 @@ class Description : public sirocco_model_info {
     std::vector<sirocco_port>& outputs = ports_.emplace_back();
     for (size_t i = 0; i < names.size(); ++i) {
       const TensorType& type = graph.type(graph.outputs[i]);
-      outputs.push_back({Keep(std::move(names[i])), Keep(type.ToString())});
+      outputs.push_back(NewPort(std::move(names[i]), type.ToString()));
       SetType(type, ranges, outputs.back());
     }
     variants_.push_back({inputs.data(), inputs.size(), outputs.data(),

@@ -39,8 +39,16 @@ Term Leading(const Expr& expr) {
 }
 
 Division LongDivide(Expr dividend, const Expr& divisor) {
+  // A high power over a sum has a quotient with exponentially many terms.
+  constexpr size_t kMaxGrowth = 256;
+  const Expr original = dividend;
   Division result;
   while (dividend != 0) {
+    if (dividend.terms().size() + result.quotient.terms().size() +
+            result.remainder.terms().size() >
+        original.terms().size() + kMaxGrowth) {
+      return {0, original};
+    }
     const Term lead = Leading(dividend);
     if (auto part = DivideTerm(lead, Leading(divisor))) {
       result.quotient += Expr::Of(*part);

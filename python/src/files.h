@@ -8,6 +8,8 @@
 
 namespace sirocco::python {
 
+inline constexpr sirocco_value kNoValue = {.tensor = {.device = {kDLCPU, 0}}};
+
 // Nothing if a file has no such constant. Text is borrowed from `object`.
 std::optional<sirocco_argument> AsConstant(const Runtime& runtime,
                                            nb::handle object);

@@ -130,7 +130,9 @@ class NamedArguments {
   bool AddLeaf(const char* name, nb::handle object, bool is_checked = false) {
     if (runtime_.IsTensor(object)) {
       if (!is_checked && !IsPlain(object)) return false;
-      sirocco_value value = {.is_tensor = true, .owner = object.ptr()};
+      sirocco_value value = kNoValue;
+      value.is_tensor = true;
+      value.owner = object.ptr();
       runtime_.Describe(object, value.tensor);
       if (!is_checked && value.tensor.data == nullptr) return false;
       arguments_.push_back({name, value});
@@ -140,7 +142,7 @@ class NamedArguments {
         AsConstant(runtime_, object);
     if (!constant) return false;
     constants_.push_back(*constant);
-    arguments_.push_back({name});
+    arguments_.push_back({name, kNoValue});
     return true;
   }
 

@@ -42,7 +42,8 @@ class Converter {
     sirocco_binding binding = {
         .role = static_cast<sirocco_role>(nb::cast<int>(from.attr("role"))),
         .name = nb::cast<const char*>(from.attr("name")),
-        .input = nb::cast<int32_t>(from.attr("input"))};
+        .input = nb::cast<int32_t>(from.attr("input")),
+        .weight = kNoValue};
     const nb::object value = from.attr("value");
     if (binding.role == SIROCCO_ROLE_CONSTANT)
       binding.constant = Constant(value);

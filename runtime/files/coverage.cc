@@ -80,7 +80,7 @@ void AppendConditions(const Graph& graph, std::string& text) {
     if (seen.size() > kMaxConditions)
       return void(text += "  and more guards\n");
     absl::StrAppend(&text, "  ",
-                    is_branch ? "branch: " + *condition
+                    is_branch ? "a branch: refused if " + *condition
                               : guard.origin->Locate("only if " + *condition),
                     "\n");
   }

@@ -21,6 +21,9 @@ constexpr int kMaxListDepth = 4;
 // each.
 constexpr size_t kMaxTerms = 128;
 constexpr size_t kMaxAtoms = 256;
+// A few bytes can name a large size, or a tensor that has many.
+constexpr size_t kFreeAtoms = 4096;
+constexpr size_t kAtomsPerByte = 16;
 
 template <typename T>
 absl::StatusOr<T> Find(const std::vector<T>& table, uint32_t index,
@@ -87,7 +90,9 @@ absl::Status CheckSimple(const Layout& layout) {
 class GraphDecoder {
  public:
   explicit GraphDecoder(const format::Graph& message)
-      : message_(message), builder_(message.name()) {}
+      : message_(message),
+        builder_(message.name()),
+        atoms_left_(kFreeAtoms + kAtomsPerByte * message.ByteSizeLong()) {}
 
   absl::StatusOr<Graph> Run() && {
     SIROCCO_RETURN_IF_ERROR(CheckName(message_.name()));
@@ -112,7 +117,7 @@ class GraphDecoder {
     Graph& graph = builder_.graph();
     for (const uint32_t number : message_.outputs()) {
       SIROCCO_ASSIGN_OR_RETURN(graph.outputs.emplace_back(),
-                               Find(tensors_, number, "tensor"));
+                               FindTensor(number));
     }
     MergeRequirements({}, graph);
     return std::move(graph);
@@ -129,7 +134,7 @@ class GraphDecoder {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Expr> DecodeSum(const format::Size::Sum& entry) const {
+  absl::StatusOr<Expr> DecodeSum(const format::Size::Sum& entry) {
     Expr sum = entry.offset();
     for (const format::Size::Term& term : entry.terms()) {
       Expr product = term.coefficient();
@@ -154,7 +159,7 @@ class GraphDecoder {
     }
     // Proofs and kernels take it for granted that this has a value. A call
     // checks that by working it out.
-    const Expr size = Simplified(kind, a, b);
+    Expr size = Simplified(kind, a, b);
     builder_.graph().requirements.push_back(
         {Requirement::kEqual, size, size,
          "a size must not overflow or divide by zero",
@@ -183,8 +188,30 @@ class GraphDecoder {
     }
   }
 
-  absl::StatusOr<Expr> Size(uint32_t index) const {
-    return Find(sizes_, index, "size");
+  absl::Status Spend(absl::Span<const Expr> sizes) {
+    for (const Expr& size : sizes) {
+      const size_t atoms = CountAtoms(size);
+      if (atoms > atoms_left_) {
+        return Malformed("its sizes are too large for so short a program");
+      }
+      atoms_left_ -= atoms;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Expr> Size(uint32_t index) {
+    SIROCCO_ASSIGN_OR_RETURN(Expr size, Find(sizes_, index, "size"));
+    SIROCCO_RETURN_IF_ERROR(Spend({size}));
+    return size;
+  }
+
+  absl::StatusOr<Tensor> FindTensor(uint32_t number) {
+    SIROCCO_ASSIGN_OR_RETURN(const Tensor tensor,
+                             Find(tensors_, number, "tensor"));
+    const Layout& layout = builder_.graph().type(tensor).layout;
+    SIROCCO_RETURN_IF_ERROR(Spend(layout.shape));
+    SIROCCO_RETURN_IF_ERROR(Spend(layout.strides));
+    return tensor;
   }
 
   absl::Status AddOrigin(const format::Origin& entry) {
@@ -205,7 +232,7 @@ class GraphDecoder {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Layout> DecodeLayout(const format::Layout& entry) const {
+  absl::StatusOr<Layout> DecodeLayout(const format::Layout& entry) {
     SIROCCO_RETURN_IF_ERROR(CheckCount(entry.shape_size(), kMaxRank, "a rank"));
     if (entry.strides_size() != entry.shape_size()) {
       return Malformed("a layout must have one stride per axis");
@@ -242,10 +269,10 @@ class GraphDecoder {
   }
 
   absl::StatusOr<Argument> DecodeValue(const format::Value& entry,
-                                       int depth = 0) const {
+                                       int depth = 0) {
     if (entry.has_size()) return AsArgument(Size(entry.size()));
     if (entry.has_tensor()) {
-      return AsArgument(Find(tensors_, entry.tensor(), "tensor"));
+      return AsArgument(FindTensor(entry.tensor()));
     }
     if (!entry.has_list()) return DecodeConstant(entry);
     SIROCCO_RETURN_IF_ERROR(
@@ -261,7 +288,7 @@ class GraphDecoder {
   }
 
   absl::StatusOr<Keywords> DecodeArguments(const format::Statement& entry,
-                                           const OpDef& op) const {
+                                           const OpDef& op) {
     Keywords keywords;
     for (const format::NamedValue& argument : entry.arguments()) {
       if (std::ranges::count(op.parameters, absl::string_view(argument.name()),
@@ -330,6 +357,7 @@ class GraphDecoder {
 
   const format::Graph& message_;
   Builder builder_;
+  size_t atoms_left_;
   std::vector<Expr> sizes_;
   std::vector<OriginRef> origins_;
   std::vector<Tensor> tensors_;

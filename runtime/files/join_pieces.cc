@@ -133,7 +133,7 @@ class Joiner {
         shape[0] == 1 ? Scalar::Load(bytes.data(), type.dtype).ToString()
                       : "what it was when recorded";
     builder_("expect", {builder_("amin", {same, Argument::List{0}}),
-                        absl::StrCat("the value read must be ", shown)});
+                        absl::StrCat("the value read is not ", shown)});
     return builder_.status();
   }
 

@@ -17,6 +17,7 @@ namespace {
 
 constexpr size_t kMaxProgramBytes = 256 << 20;
 constexpr size_t kMaxVariants = 1024;
+constexpr size_t kMaxSharers = 256;
 constexpr size_t kMaxOutputs = 1 << 14;
 
 static_assert(ResultNode::kRecord == int{format::Node::RECORD});
@@ -145,6 +146,9 @@ class VariantDecoder {
     }
     const Input& input = variant_.graph.inputs[position];
     const Filler before = std::exchange(fillers_[position], filler);
+    sharers_ += before != kNothing;
+    SIROCCO_RETURN_IF_ERROR(
+        CheckCount(sharers_, kMaxSharers, "the number of repeated arguments"));
     if (before == kHeld || (before != kNothing && before != filler)) {
       return Malformed("the input '", input.name, "' is filled twice");
     }
@@ -245,6 +249,7 @@ class VariantDecoder {
   absl::Span<const SavedWeight> weights_;
   SavedVariant variant_;
   std::vector<Filler> fillers_;  // By input.
+  size_t sharers_ = 0;
   absl::flat_hash_set<absl::string_view> names_;
 };
 

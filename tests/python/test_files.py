@@ -3,7 +3,6 @@
 import collections
 import io
 import pickle
-from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -14,7 +13,6 @@ from torch.export import Dim, export
 
 import sirocco
 
-VERSION_1 = Path(__file__).parents[1] / "data" / "version1.sir"
 Pair = collections.namedtuple("Pair", ["index", "rest"])
 
 

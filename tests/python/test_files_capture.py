@@ -61,7 +61,7 @@ def test_keeps_defaults_constants_and_numbers(path):
         return getattr(y, mode)(), count + 1, scale
 
     x = sample(3)
-    calls = [(x,), (x, 0.5, 3), (x, 1.5, 4), (x, 1.5, 4, "mean"), (x, 1.0, 2, "sum", x, x + 1)]
+    calls = [(x,), (x, 0.5, 3), (x, 1.5, 4), (x, 1.5, 4, "mean"), (x, 1.0, 2, "sum", x + 2, x + 1)]
     _, loaded = saved(path, function, *calls)
     for args, kwargs in [
         ((x,), {"mask": None}),
@@ -111,7 +111,7 @@ def test_objects_become_data(path):
 
 
 def test_saves_the_state_as_it_is_now(path):
-    model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.LeakyReLU(0.5))
+    model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.GELU())
     fast, x = sirocco.capture(model), -torch.ones(2, 3)
     with pytest.raises(sirocco.Error, match="no recording to save"):
         sirocco.save(fast, path)
@@ -122,13 +122,23 @@ def test_saves_the_state_as_it_is_now(path):
     with pytest.raises(sirocco.Error, match="has changed since it was last called"):
         sirocco.save(fast, path)
     fast(x.double())
-    model[1].negative_slope = 0.25
+    model[1].approximate = "tanh"
     fast(x.double())
     model[0].weight.fill_(1)
     covered = sirocco.save(fast, path)
     assert "variant 1" not in covered
-    assert "autocast" in covered and "negative_slope was 0.5 and is 0.25" in covered
+    assert "autocast" in covered and "approximate was 'none' and is 'tanh'" in covered
     assert_same(sirocco.load(path)(x.double()), model(x.double()))
+
+
+def test_holds_the_numbers_of_python_that_vary(path):
+    state = {}
+    fast, x = sirocco.capture(lambda x: (x * state["a"] + state["n"], state["n"])), sample(2)
+    for state["a"], state["n"] in [(0.5, 2), (1.5, 3)]:
+        fast(x)
+    state.update(a=2.5, n=4)
+    sirocco.save(fast, path)
+    assert_same(sirocco.load(path)(x), (x * 2.5 + 4, 4))
 
 
 def test_refuses_what_only_python_can_do(path):

@@ -39,7 +39,7 @@ def describe(source: ExportedProgram) -> Contents:
     for position, spec in enumerate(signature.input_specs):
         if spec.kind is InputKind.USER_INPUT:
             is_constant = isinstance(spec.arg, ConstantArgument)
-            passed.append(spec.arg.value if is_constant else _Input(position))  # type: ignore[union-attr]
+            passed.append(spec.arg.value if is_constant else _Input(position))
             given.append((spec.arg.name, None))
         else:
             given.append((str(spec.target), _weight(str(spec.target), held.get(str(spec.target)))))

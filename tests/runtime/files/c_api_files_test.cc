@@ -48,7 +48,7 @@ std::vector<float> First(const NamedArrays& outputs) {
 }
 
 template <typename... Pieces>
-auto Refuses(Pieces... pieces) {
+auto Refuses(const Pieces&... pieces) {
   return ThrowsMessage<Error>(AllOf(HasSubstr(pieces)...));
 }
 
@@ -219,7 +219,7 @@ TEST_F(FilesTest, SavesATracedFunctionWithItsBranches) {
   f({Vector({1, 2})});
   EXPECT_THAT(Save(f, path_, {{"x"}, {"y"}}),
               AllOf(HasSubstr("variant 1\n  x: f32[s0]\n  s0 is from 1 to 3"),
-                    HasSubstr("branch: the value read must be true")));
+                    HasSubstr("refused if the value read is not true")));
   const Model positive(runtime_, path_);
   const Array x = Vector({-1, -2, -3});
   EXPECT_THAT([&] { positive({x}); }, Refuses("variant 1: the value read"));
