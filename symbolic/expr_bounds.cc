@@ -191,10 +191,13 @@ bool IsNonNegative(const Expr& expr, int depth) {
   const Interval range = Range(expr);
   if (range.low >= 0) return true;
   if (range.high < 0 || depth == 0) return false;
-  for (const Term& term : expr.terms()) {
-    for (const AtomRef& factor : term.factors) {
-      if (IsVariable(*factor)) continue;
-      return IsNonNegativeWithout(expr, factor, depth);
+  // A min or max goes first: it may hold a quotient that then cancels.
+  for (const Atom::Kind least : {Atom::kMin, Atom::kFloorDiv}) {
+    for (const Term& term : expr.terms()) {
+      for (const AtomRef& factor : term.factors) {
+        if (factor->kind < least) continue;
+        return IsNonNegativeWithout(expr, factor, depth);
+      }
     }
   }
   return PolynomialIsNonNegative(expr);

@@ -56,6 +56,22 @@ TEST(ConvolutionPassesTest, WhatLiesBetweenTwoIsAnEpilogueWithChannelsLast) {
   EXPECT_THAT(strides, ElementsAre(Expr(1), Expr(1)));
 }
 
+TEST(ConvolutionPassesTest, APoolKeepsTheLayoutWhereSizesAreQuotients) {
+  const Plan plan = Compile(R"(graph {
+    h in 1.. near 9
+    w in 1.. near 9
+    input %x: f32[1,8,h,w]
+    input %w: f32[8,8,1,1]
+    %a = convolution(%x, %w, stride=[2,2])
+    %b = relu(%a)
+    %c, %d = max_pool(%b, [3,3], [2,2], [1,1])
+    return %c
+  })");
+  const Kernel& pool = plan.steps.back().kernel;
+  const int channels = pool.extents[0] == 8 ? 0 : pool.outer_rank - 1;
+  EXPECT_EQ(pool.nodes[pool.Find(Node::kLoad)].expr.Stride(channels), Expr(1));
+}
+
 TEST(ConvolutionPassesTest, OnlyWorkOnFixedInputsIsFolded) {
   EXPECT_THAT(ToString(Compile(kBlock)), HasSubstr("f32[8,1,1] folded"));
   const std::string plain = absl::StrReplaceAll(kBlock, {{" fixed", ""}});
