@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <random>
 
 #include "absl/strings/str_cat.h"
@@ -195,6 +196,7 @@ class Generator {
          &Generator::AddView, &Generator::AddReduction,
          &Generator::AddReduction, &Generator::AddWrite, &Generator::AddWrite,
          &Generator::AddConcat, &Generator::AddIndexing, &Generator::AddMatmul,
+         &Generator::AddConvolution, &Generator::AddPool,
          &Generator::AddOther});
     if (b_.status().ok()) (this->*operation)(Recent());
   }
@@ -391,6 +393,99 @@ class Generator {
     Keep(b_("matmul", {a, weights, bias}),
          BoundOf(a) * BoundOf(weights) * static_cast<double>(Largest(depth)) +
              65);
+  }
+
+  // Nothing if an axis of the image may be empty.
+  std::optional<Tensor> AsImages(Tensor x) {
+    x = AsMatrices(x, 64);
+    const int rank = Pick({3, 4, 4});
+    while (b_.status().ok() && b_.type(x).rank() < rank) {
+      x = b_("unsqueeze", {x, Below(2)});
+    }
+    const Shape shape = b_.type(x).shape();
+    const auto has_pixels = [](const Expr& size) {
+      return ProvablyAtMost(1, size);
+    };
+    if (shape.size() < 3 || shape.size() > 4 ||
+        !std::all_of(shape.begin() + 2, shape.end(), has_pixels)) {
+      return std::nullopt;
+    }
+    return x;
+  }
+
+  // Appends to `taps` windows that fit in any image.
+  Keywords RandomWindows(int rank, Shape& taps) {
+    Argument::List strides, padding, dilations;
+    for (int axis = 0; axis < rank; ++axis) {
+      const int count = Pick({1, 2, 3, 3});
+      const int dilation = Pick({1, 1, 2});
+      taps.emplace_back(count);
+      strides.emplace_back(Pick({1, 1, 2, 3}));
+      padding.emplace_back((((count - 1) * dilation) + 1 + Below(2)) / 2);
+      dilations.emplace_back(dilation);
+    }
+    return {{"stride", strides}, {"padding", padding}, {"dilation", dilations}};
+  }
+
+  Argument PlanarSizes(Tensor x) const {
+    const Shape shape = b_.type(x).shape();
+    return Argument::ListOf(absl::MakeConstSpan(shape).subspan(2));
+  }
+
+  void AddConvolution(Tensor given) {
+    const std::optional<Tensor> x = AsImages(given);
+    if (!x) return;
+    const TensorType type = b_.type(*x);
+    const Expr channels = type.shape()[1];
+    Expr groups = Pick<Expr>({1, 1, 2, channels});
+    if (!ProvablyAtMost(1, groups) || !ExactDiv(channels, groups)) groups = 1;
+    Shape filter = {groups * Pick({1, 1, 3, 9}), FloorDiv(channels, groups)};
+    Keywords steps = RandomWindows(type.rank() - 2, filter);
+    steps.emplace_back("groups", groups);
+    Shape largest = {type.shape()[0], filter[0]};
+    for (int axis = 2; axis < type.rank(); ++axis) {
+      largest.push_back(type.shape()[axis] + 2);
+    }
+    if (!Fits(filter) || !Fits(largest)) return;
+    // Small enough for every sum to be exact.
+    const double most = 8 * static_cast<double>(kMaxElements);
+    const Tensor weights = Bounded(Expanded(filter, type.dtype), 8);
+    const Argument bias =
+        OneIn(2) ? Argument() : Bounded(Expanded({filter[0]}, type.dtype), 8);
+    const Tensor y =
+        Keep(b_("convolution", {*x, weights, bias}, steps), 65 * most);
+    if (OneIn(2)) return;
+    const Tensor gradient = Bounded(y, 8);
+    if (OneIn(2)) {
+      steps.emplace_back("size", PlanarSizes(*x));
+      Keep(b_("transposed_convolution", {gradient, weights}, steps), 8 * most);
+    } else {
+      Keep(b_("convolution_weight_gradient",
+              {*x, gradient, PlanarSizes(weights)}, steps),
+           64 * most);
+    }
+  }
+
+  void AddPool(Tensor given) {
+    const std::optional<Tensor> x = AsImages(given);
+    if (!x) return;
+    Shape taps;
+    Keywords windows = RandomWindows(b_.type(*x).rank() - 2, taps);
+    if (OneIn(4)) windows.clear();
+    Keywords forward = windows;
+    forward.emplace_back(windows.empty() ? "size" : "window",
+                         Argument::ListOf(taps));
+    if (!windows.empty()) windows = forward;
+    windows.emplace_back("size", PlanarSizes(*x));
+    const auto pooled = b_.Call(Pick({"max_pool", "sum_pool"}), {*x}, forward);
+    if (!pooled.ok() || !Fits(b_.type(pooled->front()).shape())) return;
+    if (pooled->size() > 1) {
+      windows.emplace_back("positions", Keep(pooled->back(), kMaxElements));
+    }
+    // A window of padding alone has the maximum -inf.
+    const Tensor y =
+        Keep(b_("max", {pooled->front(), -4096}), 64 * kMaxElements);
+    if (OneIn(2)) Keep(b_("unpool", {Bounded(y, 64)}, windows), 64 * 9);
   }
 
   void AddOther(Tensor x) {
