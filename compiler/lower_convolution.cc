@@ -38,6 +38,7 @@ struct Roles {
 
 // Below this many pixels, images share the work of fetching the weights.
 constexpr int64_t kManyPixels = 512;
+constexpr int64_t kMostUnrolledTaps = 9;
 
 Shape Pick(const Indices& values, const IndexList& indices) {
   Shape picked;
@@ -191,9 +192,11 @@ class ConvolutionLowering {
     writer_.Finish(kernel, view, position, {.value = sum});
   }
 
-  // The same as a loop kernel.
-  void MultiplyInLoops(const Roles& roles, Factor a, Factor b,
-                       Destination destination) {
+  // The same as a loop kernel. The `unrolled` indices of the depth, which have
+  // constant extents, are written out in its body.
+  void MultiplyInLoops(Roles roles, Factor a, Factor b, Destination destination,
+                       const IndexList& unrolled = {}) {
+    for (const Index index : unrolled) std::erase(roles.depth, index);
     const IndexList outer =
         Concatenated({roles.rows, roles.both, roles.columns});
     WindowLoops loops(Pick(extents_, outer), Pick(extents_, roles.depth));
@@ -201,12 +204,29 @@ class ConvolutionLowering {
     Indices at;
     Assign(at, outer, loops.outer());
     Assign(at, roles.depth, loops.inner());
-    const NodeId first = a(kernel, at);
-    const NodeId sum = loops.Reduce(
-        ScalarOp::kAdd, kernel.Compute(ScalarOp::kMul, {first, b(kernel, at)}));
+    const Layout terms = Layout::RowMajor(Pick(extents_, unrolled));
+    NodeId sum = kNoNode;
+    for (int64_t term = 0; term < terms.ElementCount().offset(); ++term) {
+      Assign(at, unrolled, terms.IndexAt(term));
+      const NodeId first = a(kernel, at);
+      sum = MultiplyAdd(kernel, first, b(kernel, at), sum);
+    }
+    sum = loops.Reduce(ScalarOp::kAdd, sum);
     const auto [view, position] = destination(at);
     writer_.Finish(kernel, view, position,
                    {.value = AddBias(kernel, sum, position[1])});
+  }
+
+  // A whole small filter, or else one row.
+  IndexList UnrolledTaps() const {
+    const auto is_small = [](const Expr& taps) {
+      return taps.constant().value_or(kMostUnrolledTaps + 1) <=
+             kMostUnrolledTaps;
+    };
+    if (is_small(extents_[kTapRow] * extents_[kTapColumn])) {
+      return {kTapRow, kTapColumn};
+    }
+    return is_small(extents_[kTapColumn]) ? IndexList{kTapColumn} : IndexList();
   }
 
   Margin Padding() const { return {windows_[0].padding, windows_[1].padding}; }
@@ -281,7 +301,7 @@ class ConvolutionLowering {
       return Element{result, InResponse(at)};
     };
     if (IsDepthwise())
-      return MultiplyInLoops(ForwardRoles(), a, b, destination);
+      return MultiplyInLoops(ForwardRoles(), a, b, destination, UnrolledTaps());
     Multiply(ForwardRoles(), a, b, destination, /*with_bias=*/true);
   }
 

@@ -17,6 +17,13 @@ NodeId Widen(KernelBuilder& kernel, NodeId value) {
   return kernel.Cast(value, ComputeType(kernel.node(value).dtype));
 }
 
+NodeId MultiplyAdd(KernelBuilder& kernel, NodeId a, NodeId b, NodeId sum) {
+  const NodeId product =
+      kernel.Compute(ScalarOp::kMul, {a, b}, /*fast_math=*/true);
+  if (sum == kNoNode) return product;
+  return kernel.Compute(ScalarOp::kAdd, {product, sum}, /*fast_math=*/true);
+}
+
 View StepWriter::Define(Tensor root, Buffer::Home home) {
   buffer_of_root_[root.id] = plan_.AddBuffer(graph_.type(root), home);
   return ViewOf(root);

@@ -16,6 +16,8 @@ Position Axes(const KernelBuilder& kernel, int first, int count);
 Position Joined(Position front, const Position& back);
 // `value` in its compute type.
 NodeId Widen(KernelBuilder& kernel, NodeId value);
+// a * b + sum, or a * b if there is no sum yet, fused where the machine can.
+NodeId MultiplyAdd(KernelBuilder& kernel, NodeId a, NodeId b, NodeId sum);
 
 class StepWriter {
  public:

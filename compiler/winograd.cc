@@ -92,11 +92,7 @@ class Transforms {
       if (factors[i] == 0) continue;
       const NodeId factor =
           kernel_.Constant(Scalar::FromDouble(factors[i], DType::kF32));
-      const NodeId term = kernel_.Compute(ScalarOp::kMul, {values[i], factor},
-                                          /*fast_math=*/true);
-      sum = sum == kNoNode ? term
-                           : kernel_.Compute(ScalarOp::kAdd, {term, sum},
-                                             /*fast_math=*/true);
+      sum = MultiplyAdd(kernel_, values[i], factor, sum);
     }
     return sum;
   }

@@ -339,13 +339,35 @@ void BlockEmitter::Finish(NodeId node, const AxisRange& rows,
 
 void BlockEmitter::Store(NodeId node, const AxisRange& rows,
                          const AxisRange& columns, const Matrix& from) const {
-  code().For(code().Int(0), rows.count, 1, [&](Value row) {
-    ForEachVector(columns, [&](Value column, Value mask) {
-      BodyEmitter body = At(rows, row, columns, column, mask);
-      body.Set(node, code().Load(from.At(row, column), lanes_));
-      body.EmitStores(kernel().stores);
+  const auto store = [&](Value row, Value column, Value mask) {
+    BodyEmitter body = At(rows, row, columns, column, mask);
+    body.Set(node, code().Load(from.At(row, column), lanes_));
+    body.EmitStores(kernel().stores);
+  };
+  const auto for_each_row = [&](absl::FunctionRef<void(Value)> body) {
+    code().For(code().Int(0), rows.count, 1, body);
+  };
+  const auto any_width = [&] {
+    for_each_row([&](Value row) {
+      ForEachVector(
+          columns, [&](Value column, Value mask) { store(row, column, mask); });
     });
-  });
+  };
+  if (columns.limit % lanes_ != 0 ||
+      columns.limit > kUnrolledVectors * lanes_) {
+    return any_width();
+  }
+  // Without a loop along the row, what depends on the column stays in
+  // registers.
+  const auto full_width = [&] {
+    for_each_row([&](Value row) {
+      for (int column = 0; column < columns.limit; column += lanes_) {
+        store(row, code().Int(column), {});
+      }
+    });
+  };
+  if (columns.multiple == columns.limit) return full_width();
+  code().If(columns.count == columns.limit, full_width, any_width);
 }
 
 void BlockEmitter::Clear(Value data, Value count) const {

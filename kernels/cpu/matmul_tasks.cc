@@ -178,8 +178,10 @@ void ForEachBlock(CpuFunctionBuilder& function, const CpuMachine& machine,
     const Value n_blocks = function.Parameter(kNBlocks);
     const Value row = code.DivUnsigned(block, n_blocks);
     const Value batch = code.DivUnsigned(row, m_blocks);
-    // Late rows go first, as under a causal mask they take longest.
-    const Value m_index = m_blocks - 1 - (row - batch * m_blocks);
+    // Under a causal mask late rows take longest, so they go first. Otherwise a
+    // thread gets the rows that it wrote in the kernel before.
+    Value m_index = row - batch * m_blocks;
+    if (frame.kernel.causal) m_index = m_blocks - 1 - m_index;
     body({.function = function,
           .blocks = {frame, machine, dtype, BatchPoint(frame, batch)},
           .m = part(frame.kernel.m_axis(), m_index, function.Parameter(kMBlock),

@@ -25,6 +25,7 @@ enum Parameter : uint8_t {
   kSpare,
   kRowOffsets,
   kDepthOffsets,
+  kStoreOffsets,  // And on, for each of TiledMatmul::prefetched.
 };
 
 constexpr int64_t kDepthGranule = 16;
@@ -35,6 +36,25 @@ constexpr int64_t kShallowDepth = 256;
 bool IsShallow(const Kernel& kernel) {
   const int64_t depth = kernel.InnerCount().constant().value_or(0);
   return 0 < depth && depth <= kShallowDepth;
+}
+
+// Whether a narrow column of the result stays within a few pages.
+bool HasShortRows(const Kernel& kernel) {
+  constexpr int64_t kMostColumns = 1024;
+  return kernel.extents[kernel.n_axis()].Hint() <= kMostColumns;
+}
+
+// The first few stores that run along n.
+std::vector<Store> StoresAlongN(const Kernel& kernel) {
+  constexpr size_t kMostStores = 2;
+  std::vector<Store> stores;
+  for (const Store& store : kernel.stores) {
+    if (stores.size() < kMostStores &&
+        store.address.Stride(kernel.n_axis()) == Expr(1)) {
+      stores.push_back(store);
+    }
+  }
+  return stores;
 }
 
 // What is settled when compiling.
@@ -49,6 +69,8 @@ struct TiledMatmul {
         packed(
             PackedOperand::Find(kernel, TileSet::PanelWidth(machine, dtype))),
         is_shallow(IsShallow(kernel)),
+        by_panels(is_shallow && HasShortRows(kernel)),
+        prefetched(by_panels ? StoresAlongN(kernel) : std::vector<Store>()),
         a_in_place(IsMatrixInMemory(kernel, a, dtype, kernel.m_axis(),
                                     kernel.k_axis())),
         b_runs_along_n(RunsAlong(kernel, b, kernel.n_axis(), kernel.k_axis())),
@@ -63,6 +85,10 @@ struct TiledMatmul {
   std::optional<WindowedOperand> windows;
   std::optional<PackedOperand> packed;
   bool is_shallow;  // One block covers k, so the sums are written just once.
+  // Each panel's epilogue runs at once, on sums in L1, and writes to lines that
+  // the tiles have fetched. It would otherwise take as long as the products.
+  bool by_panels;
+  std::vector<Store> prefetched;
   bool a_in_place;
   bool b_runs_along_n;
   TileSet tiles;
@@ -84,17 +110,23 @@ class TiledEmitter {
     if (!matmul_.is_shallow) {
       blocks_.Clear(sums_.data, task_.Parameter(kSumsSize));
     }
+    const Expr n = blocks_.kernel().Axis(task_.n.axis);
+    for (int i = 0; i < std::ssize(matmul_.prefetched); ++i) {
+      blocks_.Tabulate(matmul_.prefetched[i].address - n, task_.m,
+                       Table(kStoreOffsets + i));
+    }
     if (const auto& windows = matmul_.windows) {
       blocks_.Tabulate(windows->row_offset, task_.m, Table(kRowOffsets));
     }
     code_.For(code_.Int(0), k_.count, depth_block_, [&](Value start) {
       AddBlock(k_.Part(start, depth_block_, kDepthGranule));
     });
+    if (matmul_.by_panels) return;
     blocks_.Finish(matmul_.dot, task_.m, task_.n, sums_, task_.Scratch(kSpare));
   }
 
  private:
-  Value Table(Parameter which) const {
+  Value Table(int which) const {
     return CodeBuilder::PointerAs(task_.Scratch(which), DType::kI64);
   }
 
@@ -111,9 +143,26 @@ class TiledEmitter {
       }
       const std::optional<Prefetcher> next =
           PrefetchAfter(start, tiles_.panel_width(), depth);
-      Multiply(rows, task_.m.count, {panel, width}, depth,
-               sums_.From(code_.Int(0), start), next);
+      if (!matmul_.by_panels) {
+        return Multiply(rows, task_.m.count, {panel, width}, depth,
+                        sums_.From(code_.Int(0), start), next);
+      }
+      const Matrix sums{sums_.data, code_.Int(tiles_.panel_width())};
+      Multiply(rows, task_.m.count, {panel, width}, depth, sums, next,
+               DestinationsAt(columns.begin));
+      blocks_.Finish(matmul_.dot, task_.m, columns, sums,
+                     task_.Scratch(kSpare));
     });
+  }
+
+  std::vector<PanelProduct::Destination> DestinationsAt(Value column) const {
+    std::vector<PanelProduct::Destination> destinations;
+    for (int i = 0; i < std::ssize(matmul_.prefetched); ++i) {
+      const Value data = blocks_.frame().buffers[matmul_.prefetched[i].buffer];
+      destinations.push_back(
+          {code_.Offset(data, column), Table(kStoreOffsets + i)});
+    }
+    return destinations;
   }
 
   Matrix RowsOfA(const AxisRange& depth) const {
@@ -127,9 +176,11 @@ class TiledEmitter {
     return rows;
   }
 
-  void Multiply(const Matrix& rows, Value row_count, const Matrix& panel,
-                const AxisRange& depth, const Matrix& sums,
-                const std::optional<Prefetcher>& next) const {
+  void Multiply(
+      const Matrix& rows, Value row_count, const Matrix& panel,
+      const AxisRange& depth, const Matrix& sums,
+      const std::optional<Prefetcher>& next,
+      std::vector<PanelProduct::Destination> destinations = {}) const {
     tiles_.Multiply(
         {.rows = rows.data,
          .row_stride = rows.stride,
@@ -145,7 +196,8 @@ class TiledEmitter {
          .sums = sums,
          .accumulate = !matmul_.is_shallow,
          .prefetcher = next ? &*next : nullptr,
-         .prefetches = PrefetchesPerTurn()});
+         .prefetches = PrefetchesPerTurn(),
+         .destinations = std::move(destinations)});
   }
 
   int PrefetchesPerTurn() const {
@@ -193,6 +245,17 @@ int64_t DepthBlock(const TiledMatmul& matmul, const ProductSizes& sizes) {
   return EvenBlock(sizes.k, kDepthGranule, std::min(limit, kDepthLimit));
 }
 
+int64_t RowLimit(const TiledMatmul& matmul, int64_t depth) {
+  const int64_t item = ByteSize(matmul.dtype);
+  const int64_t in_l2 =
+      matmul.machine.l2_bytes / item / 2 / std::max<int64_t>(depth, 128);
+  if (!matmul.by_panels) return in_l2;
+  // The sums' share of L1. Each block packs `b` anew, unless it comes packed.
+  const int64_t share = matmul.packed ? 4 : 1;
+  return std::min(in_l2, matmul.machine.l1_bytes / item / share /
+                             matmul.tiles.panel_width());
+}
+
 CpuLaunchPlan Plan(const TiledMatmul& matmul, const ProductSizes& sizes,
                    int threads) {
   const DType dtype = matmul.dtype;
@@ -202,29 +265,34 @@ CpuLaunchPlan Plan(const TiledMatmul& matmul, const ProductSizes& sizes,
   const int64_t depth = DepthBlock(matmul, sizes);
   // Half of L2 holds the block of `a`, and a quarter the sums.
   const bool packs_a = !matmul.a_in_place && !matmul.windows;
-  const BlockRule m_rule{
-      .granule = TileSet::kRows,
-      .limit = l2_elements / 2 / std::max<int64_t>(depth, 128),
-      .overhead = matmul.packed ? lanes / 2 : lanes};
+  const BlockRule m_rule{.granule = TileSet::kRows,
+                         .limit = RowLimit(matmul, depth),
+                         .overhead = matmul.packed ? lanes / 2 : lanes};
   const BlockRule n_rule{
       .granule = panel_width,
-      .limit = l2_elements / 4 / std::min(sizes.m, m_rule.limit),
+      .limit = matmul.by_panels
+                   ? SymbolRange::kNoMax
+                   : l2_elements / 4 / std::min(sizes.m, m_rule.limit),
       .overhead = packs_a ? lanes : lanes / 2};
   const double cycles = 0.5 * sizes.batches * (sizes.m + lanes) *
                         StepsToCover(sizes.n, lanes) * (sizes.k + lanes);
   BlockPlanner planner(sizes, m_rule, n_rule, cycles, threads);
 
   const int64_t rows = planner.m_block();
-  const int64_t columns = planner.n_block();
+  const int64_t columns = matmul.by_panels ? panel_width : planner.n_block();
   const int64_t sums = RoundUpTo(rows + TileSet::kRows, lanes) * columns;
   const int64_t packed_rows = RoundUpTo(rows, lanes);
   planner.SetParameter(kDepthBlock, depth);
   planner.SetParameter(kSumsStride, columns);
   planner.SetParameter(kSumsSize, sums);
   planner.ReserveScratch(kPackedA, packs_a ? packed_rows * depth : 0, dtype);
-  const int64_t per_offset =
-      matmul.windows ? sizeof(int64_t) / ByteSize(dtype) : 0;
-  planner.ReserveScratch(kRowOffsets, packed_rows * per_offset, dtype);
+  const int64_t per_offset = sizeof(int64_t) / ByteSize(dtype);
+  // The last tile reads past the last row.
+  const int64_t row_table = (packed_rows + TileSet::kRows) * per_offset;
+  for (int i = 0; i < std::ssize(matmul.prefetched); ++i) {
+    planner.ReserveScratch(kStoreOffsets + i, row_table, dtype);
+  }
+  planner.ReserveScratch(kRowOffsets, row_table, dtype);
   planner.ReserveScratch(kDepthOffsets, depth * per_offset, dtype);
   planner.ReserveScratch(kPackedB, panel_width * depth, dtype);
   planner.ReserveScratch(kSums, sums, dtype);

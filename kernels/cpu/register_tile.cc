@@ -90,6 +90,21 @@ class Tile {
     }
   }
 
+  void PrefetchDestinations() const {
+    for (const auto& [data, row_offsets] : product_.destinations) {
+      const Value offsets = code_.Offset(row_offsets, first_row_);
+      for (int r = 0; r < rows_; ++r) {
+        const Value row =
+            code_.Offset(data, code_.Load(code_.Offset(offsets, r)));
+        // The line that a panel starts in came with the panel before it.
+        const int line = kCacheLineBytes / ByteSize(data.dtype);
+        for (int last = (vectors_ * lanes_) - 1; last >= 0; last -= line) {
+          EmitPrefetch(code_.Offset(row, last), 1, /*to_write=*/true);
+        }
+      }
+    }
+  }
+
   // Adds the products at depth `k` + `step`.
   void Accumulate(Value k, int step) const {
     const int width = std::max(product_.panel_stride, vectors_ * lanes_);
@@ -149,12 +164,12 @@ class Tile {
 
 }  // namespace
 
-void EmitPrefetch(Value pointer, int level) {
+void EmitPrefetch(Value pointer, int level, bool to_write) {
   CodeBuilder& code = *pointer.code;
-  const Value read = code.Int(0, DType::kI32);
+  const Value write = code.Int(to_write ? 1 : 0, DType::kI32);
   const Value locality = code.Int(4 - level, DType::kI32);
   const Value data = code.Int(1, DType::kI32);
-  code.Call("llvm.prefetch.p0", {pointer, read, locality, data});
+  code.Call("llvm.prefetch.p0", {pointer, write, locality, data});
 }
 
 Prefetcher::Prefetcher(const Matrix& matrix, Value rows, Value columns,
@@ -262,6 +277,7 @@ void TileSet::EmitTile(const PanelProduct& product, Value first_row, int rows,
                        int vectors) const {
   CodeBuilder& code = *first_row.code;
   const Tile tile(product, first_row, rows, vectors, lanes_);
+  tile.PrefetchDestinations();
   Value done = code.Int(0);
   if (product.prefetcher != nullptr) {
     tile.PrefetchNextRows();

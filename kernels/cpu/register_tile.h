@@ -38,7 +38,7 @@ struct Matrix {
 };
 
 // Asks for a line to be brought to a level of cache. Any address will do.
-void EmitPrefetch(Value pointer, int level = 2);
+void EmitPrefetch(Value pointer, int level = 2, bool to_write = false);
 
 // Walks over a matrix in small steps, so that fetching it from memory is spread
 // evenly under the arithmetic on another.
@@ -82,6 +82,12 @@ struct PanelProduct {
   // If set, `rows` points to bf16 values, and they and the panel's elements are
   // pairs for this machine's AddPairProducts. `depth` counts pairs.
   const CpuMachine* pairs = nullptr;
+  // Lines that will soon be written, which each tile fetches for its rows.
+  struct Destination {
+    Value data;
+    Value row_offsets;
+  };
+  std::vector<Destination> destinations;
 };
 
 // The shapes of tile that one product needs, given what is known of its sizes.

@@ -28,6 +28,26 @@ int64_t Granule(const Vectorization& vectorization, const VectorAxis& axis) {
       std::clamp<double>(kCycles / per_column, axis.wide, kMostColumns));
 }
 
+// Where every row reads the same data, such as a depthwise filter, and that is
+// too much for L1: how many columns to take down all rows at a time. Or 0.
+int64_t BandWidth(const LoopProblem& problem, const VectorAxis& axis) {
+  const Kernel& kernel = problem.kernel;
+  const uint64_t rows = kernel.outer_axes() & ~AxisBit(axis.axis);
+  if (axis.axis < 0 || rows == 0) return 0;
+  int64_t column_bytes = 0;
+  for (const Node& node : kernel.nodes) {
+    if (node.kind == Node::kLoad && (node.axes & rows) == 0 &&
+        (node.axes & AxisBit(axis.axis)) != 0 &&
+        (node.axes & kernel.inner_axes()) != 0) {
+      column_bytes += ByteSize(node.dtype) * kernel.InnerCount().Hint();
+    }
+  }
+  // The rest of L1 is for the rows' own data.
+  const int64_t room = problem.machine.l1_bytes / 4;
+  if (column_bytes * axis.extent.Hint() <= room) return 0;
+  return std::max<int64_t>(room / column_bytes / axis.wide, 1) * axis.wide;
+}
+
 void EmitPass(CpuFunctionBuilder& function, const Pass& pass,
               const Expr& kept_points, BodyEmitter& strip) {
   const KernelFrame& frame = function.frame();
@@ -71,37 +91,44 @@ CpuSchedule ScheduleStrips(const LoopProblem& problem) {
   const Passes& passes = problem.passes;
   const VectorAxis axis = StripAxis(passes);
   const Sweep sweep(kernel, axis, Granule(problem.vectorization, axis));
+  const int64_t band = BandWidth(problem, axis);
   const Expr kept_points = kernel.InnerCount() * axis.wide;
 
   const auto emit = [&](CpuFunctionBuilder& function) {
-    sweep.ForEachRow(
-        function, function.task(), [&](BodyEmitter& row, Value, Range columns) {
-          if (passes.inner.empty())
-            Hoist(row, kernel, passes.outer, AxisBit(axis.axis));
-          axis.ForEachRun(
-              function.frame(), row.point(), columns, [&](const Point& point) {
-                BodyEmitter strip = row.At(point, AxisBit(axis.axis));
-                LoadOverwritten(strip, kernel, passes.outer);
-                for (const Pass& pass : passes.inner) {
-                  EmitPass(function, pass, kept_points, strip);
-                }
-                strip.EmitStores(passes.outer.stores);
-              });
-        });
+    const auto emit_row = [&](BodyEmitter& row, Value, Range columns) {
+      if (passes.inner.empty())
+        Hoist(row, kernel, passes.outer, AxisBit(axis.axis));
+      axis.ForEachRun(function.frame(), row.point(), columns,
+                      [&](const Point& point) {
+                        BodyEmitter strip = row.At(point, AxisBit(axis.axis));
+                        LoadOverwritten(strip, kernel, passes.outer);
+                        for (const Pass& pass : passes.inner) {
+                          EmitPass(function, pass, kept_points, strip);
+                        }
+                        strip.EmitStores(passes.outer.stores);
+                      });
+    };
+    const TaskGrid::Tile tile = sweep.TileOf(function, function.task());
+    if (band == 0) return sweep.ForEachRow(function.frame(), tile, emit_row);
+    LoopInPieces(tile.columns, band, [&](Range columns) {
+      sweep.ForEachRow(function.frame(), {tile.rows, columns}, emit_row);
+    });
   };
   DefineCpuFunction(problem.module, problem.name, kernel, problem.machine,
                     emit);
 
-  return {
-      {problem.name},
-      [sweep, cost = problem.vectorization,
-       scratch = kept_points * passes.kept_bytes](
-          absl::Span<const int64_t> symbols, int threads) {
-        const int64_t cycles = cost.Cycles(symbols);
-        return CpuLaunchPlan{
-            .phases = {sweep.Plan(symbols, cycles, TasksFor(cycles, threads))},
-            .thread_scratch_bytes = SizeAt(scratch, symbols)};
-      }};
+  return {{problem.name},
+          [sweep, band, cost = problem.vectorization,
+           scratch = kept_points * passes.kept_bytes](
+              absl::Span<const int64_t> symbols, int threads) {
+            const int64_t cycles = cost.Cycles(symbols);
+            int64_t tasks = TasksFor(cycles, threads);
+            // A band pays only over many rows.
+            if (band > 0) tasks = std::min<int64_t>(tasks, threads);
+            return CpuLaunchPlan{
+                .phases = {sweep.Plan(symbols, cycles, tasks)},
+                .thread_scratch_bytes = SizeAt(scratch, symbols)};
+          }};
 }
 
 }  // namespace sirocco
