@@ -102,7 +102,7 @@ const Node* FixedWeights(const Kernel& kernel, const FixedWork& fixed) {
 
 // Gives a step that writes `weights` as [batch..., panel, k, column], and has
 // `step` read them there. The last panel repeats its last column.
-Step PackWeights(Plan& plan, Step& step, const Node weights, int width) {
+Step PackWeights(Plan& plan, Step& step, const Node& weights, int width) {
   const Kernel& matmul = step.kernel;
   const int batch_rank = matmul.m_axis();
   const Expr& columns = matmul.extents[matmul.n_axis()];

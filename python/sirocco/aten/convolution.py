@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from sirocco.aten.call import Call, NoRule
-from sirocco.aten.table import RULES, rule
+from sirocco.aten.table import RULES, Rule, rule
 from sirocco.graph import CPU, Size, Spec, Value, compute_dtype
 
 type Sizes = Sequence[Size]
@@ -261,7 +261,7 @@ def _adaptive_avg_pool_backward(rank: int, call: Call, gradient: Value, x: Value
     return _pool(call, "unpool", rank, shares, _Windows())
 
 
-_POOLS = {
+_POOLS: dict[str, Rule] = {
     "max_pool{}d_with_indices": _max_pool,
     "max_pool{}d_with_indices_backward": _max_pool_backward,
     "adaptive_max_pool{}d": _adaptive_max_pool,
@@ -272,7 +272,7 @@ _POOLS = {
     "_adaptive_avg_pool{}d_backward": _adaptive_avg_pool_backward,
 }
 RULES.update(
-    (f"{name.format(rank)}.default", functools.partial(function, rank))  # type: ignore[arg-type]
+    (f"{name.format(rank)}.default", functools.partial(function, rank))
     for name, function in _POOLS.items()
     for rank in (2, 3)
 )
