@@ -227,6 +227,23 @@ def test_a_new_object_at_an_old_address():
     assert "state[0][0].factor was 2.5 and is 3.5" in recorded.miss(X)
 
 
+def test_a_store_that_the_interpreter_has_specialised():
+    class Plain:
+        def __init__(self):
+            self.factor = 2
+
+    def store(target, value):
+        target.factor = value
+
+    plain = Plain()
+    for factor in range(3, 6):
+        for _ in range(100):
+            store(plain, factor)
+        recorded = Recorded(lambda x: x * plain.factor, X).settle(X)
+        store(plain, 0)
+        assert recorded.miss(X) == f"plain.factor was {factor} and is 0"
+
+
 def test_new_objects_in_a_cell():
     def make(factor):
         return lambda x: x * factor.factor
@@ -422,6 +439,8 @@ COUNTER = itertools.count()
         (lambda x: x.requires_grad_(False), "requires_grad_"),
         (lambda x: setattr(x, "grad", None), "sets .grad"),
         (set_data, "sets .data"),
+        (lambda x: torch.init_num_threads(), "init_num_threads"),
+        (lambda x: weakref.ref(x, hook), "callback"),
         (lambda x: Finalized(), "finalizer"),
         (lambda x: (each for each in x), "generator"),
         (lambda x: lambda: x, "function"),

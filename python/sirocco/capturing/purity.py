@@ -161,7 +161,7 @@ _ROLES = {
             builtins.type.__instancecheck__ builtins.type.__subclasscheck__ builtins.type.mro
             builtins.type.__repr__ sys.getrecursionlimit sys.intern sys.exc_info sys.exception
             _abc._abc_instancecheck _abc._abc_subclasscheck _typing._idfunc _functools.cmp_to_key
-            _collections._count_elements weakref.ReferenceType weakref.ReferenceType.__call__
+            _collections._count_elements weakref.ReferenceType.__call__
             functools.partial.__call__ functools._lru_cache_wrapper.__call__ posix.fspath
             operator.itemgetter operator.itemgetter.__call__ builtins.staticmethod.__call__
             numpy.array numpy.asarray numpy.asanyarray numpy.arange numpy.zeros numpy.empty
@@ -176,7 +176,7 @@ _ROLES = {
             functools.partial collections.defaultdict itertools.starmap itertools.takewhile
             itertools.dropwhile itertools.filterfalse builtins.property builtins.staticmethod
             builtins.classmethod builtins.method""",
-        Role.ASK: "builtins.str.format _warnings.warn",
+        Role.ASK: "builtins.str.format _warnings.warn weakref.ReferenceType",
         Role.REFUSED: """builtins.str.format_map builtins.object.__dir__ _operator.call
             operator.attrgetter operator.methodcaller numpy.ndarray.tofile numpy.ndarray.dump""",
     }.items()
@@ -258,6 +258,8 @@ def role_of(callee: Any) -> Role:
 
 def ask(callee: Any, count: int, first: object, settings: torch_purity.Settings) -> str | None:
     """Why this call is refused. `count` is that of the arguments, or -1 if it is not known."""
+    if isinstance(callee, type):
+        return None if count == 1 else "it gives a weak reference a callback"
     if callee.__name__ == "warn":
         # Showing a warning is refused. One that is not shown stays so under the same filters.
         settings.note_get(getattr, (warnings, "filters"))

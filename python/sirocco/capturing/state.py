@@ -221,5 +221,5 @@ class Snapshot:
         function: Any = self._function
         function = function.forward if isinstance(function, Module) else function
         code = getattr(inspect.unwrap(function), "__code__", None)
-        place = ("", 0) if code is None else (code.co_filename, code.co_firstlineno)
-        return NotReplayable(Refusal(str(reason), *place, ()))
+        file, line = ("", 0) if code is None else (code.co_filename, code.co_firstlineno)
+        return NotReplayable(Refusal(str(reason), file, line, ()))

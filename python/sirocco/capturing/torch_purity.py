@@ -25,7 +25,7 @@ HIDDEN_STORES = _names(
 
 # Nearly every member of these is an op.
 _OP_OWNERS = _names(
-    """torch torch._C.TensorBase torch._C._nn torch._C._linalg torch._C._fft torch._C._special
+    """torch._C.TensorBase torch._C._nn torch._C._linalg torch._C._fft torch._C._special
     torch._C._sparse torch._C._nested"""
 )
 _NOT_OPS = _names(
@@ -121,7 +121,8 @@ def role_of(callee: Any, owner: str, name: str) -> Role:
         return Role.PURE
     if name in _SETTERS:
         return Role.ASK
-    if owner in _OP_OWNERS:
+    # Torch gives its own name as the module of many other native functions.
+    if owner in _OP_OWNERS or getattr(_C._VariableFunctions, name, None) is callee:
         return Role.REFUSED if name in _NOT_OPS else Role.PURE
     return Role.ASK if _GETTER.match(name) else Role.REFUSED
 

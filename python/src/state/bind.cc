@@ -83,10 +83,11 @@ void BindRules(nb::module_& module) {
       .value("IGNORED", Treatment::kIgnored)
       .value("TRUSTED", Treatment::kTrusted)
       .value("REFUSED", Treatment::kRefused);
-  module.def("native_base", [](nb::handle example, nb::type_object type) {
-    return nb::borrow(
-        AsObject(Classes(example).NativeBase(AsType(type.ptr()))));
-  });
+  module.def("native_base",
+             [](nb::handle example, const nb::type_object& type) {
+               return nb::borrow(
+                   AsObject(Classes(example).NativeBase(AsType(type.ptr()))));
+             });
 }
 
 void BindObserving(nb::module_& module) {

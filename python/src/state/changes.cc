@@ -89,14 +89,12 @@ bool IsUntouched(const Heap& heap, const Heap::Node& node) {
     }
   }
   int at = node.first_item;
-  return ForEachItem(node.kind(), object,
-                     [&](PyObject* key, PyObject* value) {
-                       if (at == node.end) return false;
-                       const Heap::Slot& slot = heap.slot(at++);
-                       return slot.key.ptr() == key &&
-                              slot.value.ptr() == value;
-                     }) &&
-         at == node.end;
+  const auto is_next = [&](PyObject* key, PyObject* value) {
+    if (at == node.end) return false;
+    const Heap::Slot& slot = heap.slot(at++);
+    return slot.key.ptr() == key && slot.value.ptr() == value;
+  };
+  return ForEachItem(node.kind(), object, is_next) && at == node.end;
 }
 
 Change Compare(const Heap& heap, int at) {

@@ -26,9 +26,9 @@ bool Guard::Check(PyObject* const* args, size_t count, PyObject* kwnames,
                      Sweep() && AreDistinct();
   is_busy_ = false;
   if (!holds) return false;
-  if (quiet_checks_ < kChecksBeforeSleep &&
-      ++quiet_checks_ == kChecksBeforeSleep)
-    Sleep();
+  if (quiet_checks_ < kChecksBeforeSleep) {
+    if (++quiet_checks_ == kChecksBeforeSleep) Sleep();
+  }
   match.inputs.reserve(inputs_.size());
   for (const int at : inputs_) {
     match.inputs.push_back(nb::borrow(nodes_[at].bound));
@@ -116,16 +116,14 @@ bool Guard::Verify(int at) {
 
 bool Guard::VerifyItems(int at) {
   const Node& node = nodes_[at];
-  const Miss wrong_size = {Miss::kSize, at};
-  miss_ = wrong_size;
+  miss_ = {Miss::kSize, at};  // Unless an item has its own reason.
   int next = node.first_item;
-  if (!ForEachItem(node.kind, node.bound, [&](PyObject* key, PyObject* value) {
-        return next < node.end && (key == nullptr || Accept(at, next++, key)) &&
-               Accept(at, next++, value);
-      })) {
-    return false;
-  }
-  return next == node.end;
+  const auto accept = [&](PyObject* key, PyObject* value) {
+    if (next == node.end) return false;
+    if (key != nullptr && !Accept(at, next++, key)) return false;
+    return Accept(at, next++, value);
+  };
+  return ForEachItem(node.kind, node.bound, accept) && next == node.end;
 }
 
 // The order of attributes does not matter, but is nearly always the same.

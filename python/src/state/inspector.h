@@ -10,11 +10,13 @@
 namespace sirocco::python {
 
 struct Inspector {
-  explicit Inspector(nb::handle purity) : policy(purity) {}
+  explicit Inspector(nb::handle purity)
+      : policy(purity),
+        watcher(std::make_shared<Watcher>(purity.attr("Probe")())) {}
 
   const Policy policy;
   Monitor monitor;
-  const std::shared_ptr<Watcher> watcher = std::make_shared<Watcher>();
+  const std::shared_ptr<Watcher> watcher;
 };
 
 }  // namespace sirocco::python

@@ -98,6 +98,16 @@ int WriteField(Kind kind, PyObject* object, int offset, PyObject* name,
   return 0;
 }
 
+int WriteAttributes(PyObject* object, PyObject* dict) {
+#ifdef Py_TPFLAGS_INLINE_VALUES
+  // In 3.13.0, the direct way leaves the attributes inside the object in use.
+  if (PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_INLINE_VALUES) != 0) {
+    return PyObject_GenericSetAttr(object, Interned("__dict__").ptr(), dict);
+  }
+#endif
+  return PyObject_GenericSetDict(object, dict, nullptr);
+}
+
 int WriteItem(Kind kind, PyObject* object, PyObject* key, PyObject* value) {
   if (kind == Kind::kType) return PyType_Type.tp_setattro(object, key, value);
   const PyTypeObject& type =
@@ -238,7 +248,7 @@ void Write(Kind kind, PyObject* object, Access access, int index, PyObject* key,
     status = kind == Kind::kList ? PyList_Append(object, value)
                                  : PySet_Add(object, value);
   } else if (access == Access::kAttributes) {
-    status = PyObject_GenericSetDict(object, value, nullptr);
+    status = WriteAttributes(object, value);
   } else if (access == Access::kField) {
     status = WriteField(kind, object, index, key, value);
   } else if (access == Access::kClear) {

@@ -69,7 +69,7 @@ Guard::Numbers Snapshot::Numbers() const {
 }
 
 nb::tuple Snapshot::Substitute(const nb::dict& stand_ins) {
-  if (stand_ins.size() == 0) return nb::make_tuple(args_, kwargs_);
+  if (stand_ins.empty()) return nb::make_tuple(args_, kwargs_);
   std::vector<nb::object> replacements(heap_.size());
   for (const auto [position, stand_in] : stand_ins) {
     const auto input = nb::cast<size_t>(position);

@@ -22,9 +22,17 @@ bool IsInterceptorEvent(PyDict_WatchEvent event, PyObject* dict, PyObject* key,
 
 }  // namespace
 
-Watcher::Watcher() : id_(current == nullptr ? PyDict_AddWatcher(OnEvent) : -1) {
-  if (id_ >= 0) current = this;
+Watcher::Watcher(nb::handle example)
+    : id_(current == nullptr ? PyDict_AddWatcher(OnEvent) : -1) {
   PyErr_Clear();
+  if (id_ < 0) return;
+  const nb::object dict = example.attr("__dict__");
+  example.attr("value") = 0;
+  current = this;
+  PyDict_Watch(id_, dict.ptr());
+  example.attr("value") = 1;
+  hears_of_attributes_ = has_heard_;
+  PyDict_Unwatch(id_, dict.ptr());
 }
 
 Watcher::~Watcher() {
@@ -34,7 +42,9 @@ Watcher::~Watcher() {
 }
 
 bool Watcher::Watch(PyObject* dict, Guard* guard, int node) {
-  if (id_ < 0) return false;
+  const bool may_be_inside_object =
+      reinterpret_cast<PyDictObject*>(dict)->ma_values != nullptr;
+  if (id_ < 0 || (may_be_inside_object && !hears_of_attributes_)) return false;
   PyDict_Watch(id_, dict);
   watched_[dict].emplace_back(guard, node);
   return true;
@@ -53,6 +63,7 @@ void Watcher::Unwatch(PyObject* dict, Guard* guard, int node) {
 int Watcher::OnEvent(PyDict_WatchEvent event, PyObject* dict, PyObject* key,
                      PyObject* value) {
   if (current == nullptr) return 0;
+  current->has_heard_ = true;
   const auto found = current->watched_.find(dict);
   if (found == current->watched_.end()) return 0;
   if (event == PyDict_EVENT_DEALLOCATED) {

@@ -16,12 +16,13 @@ class Guard;
 // so all guards share one. The GIL protects it.
 class Watcher {
  public:
-  Watcher();
+  // `example` is an instance of an ordinary class.
+  explicit Watcher(nanobind::handle example);
   Watcher(const Watcher&) = delete;
   Watcher& operator=(const Watcher&) = delete;
   ~Watcher();
 
-  // False if Python had no watcher to spare: the dict is then checked on every
+  // False if its changes would go unreported: the dict is then checked on every
   // call.
   bool Watch(PyObject* dict, Guard* guard, int node);
   void Unwatch(PyObject* dict, Guard* guard, int node);
@@ -33,6 +34,10 @@ class Watcher {
                      PyObject* value);
 
   int id_;
+  bool has_heard_ = false;
+  // Early releases of Python 3.13 report no store to an attribute that is kept
+  // inside its object.
+  bool hears_of_attributes_ = false;
   absl::flat_hash_map<PyObject*, absl::InlinedVector<Subscriber, 1>> watched_;
 };
 
