@@ -27,6 +27,7 @@ _ON_INTS: dict[str, Callable[[int, int], int]] = {
 }
 _UNBOUNDED = 2**63 - 1
 _INT32 = 2**31 - 1
+_LONGEST_SEARCH = 4096
 
 
 class SizeGuard(NamedTuple):
@@ -305,13 +306,24 @@ class Solution:
                     self.guards.append(SizeGuard("at_most", symbol, most, guard.place))
                 return
 
+    def _least_that_fits(self, gap: Any, symbol: Integer, least: int) -> int:
+        """For guards such as n // 5 - 1 >= 1. Nothing fuses over a size that may be negative."""
+        for value in range(least, min(symbol.current, least + _LONGEST_SEARCH)):
+            there = rewrite(gap, {id(symbol): value}, self._symbols.apply)
+            if type(there) is not int or there <= 0:
+                return value
+            least = value + 1
+        return least
+
     def _narrow(self, guard: SizeGuard) -> None:
         gap = self._gap(guard)
         for symbol in self._free if type(gap) is Integer else ():
             slope, here = self._line(gap, symbol) or (0, None)
-            if type(here) is not int:
-                continue
             ends = self._ranges[id(symbol)]
+            if type(here) is not int:
+                if guard.relation == "at_most":
+                    ends[0] = self._least_that_fits(gap, symbol, ends[0])
+                continue
             if guard.relation == "differs":
                 # Only a value at an end of the range can be taken out of it.
                 for end, inwards in ((0, 1), (1, -1)):
