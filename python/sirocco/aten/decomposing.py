@@ -20,11 +20,11 @@ type Decomposition = Callable[..., Any]
 _FORWARD = """
     _chunk_cat _euclidean_dist _trilinear _unsafe_masked_index _unsafe_masked_index_put_accumulate
     addr alias_copy binary_cross_entropy_with_logits block_diag col2im deg2rad
-    diag_embed diagonal_copy dist expand_copy frac grid_sampler_2d heaviside
+    diag_embed diagonal_copy dist expand_copy frac heaviside
     huber_loss linalg_cross logit mse_loss mvlgamma narrow_copy nll_loss2d_forward nll_loss_forward
     permute_copy rad2deg renorm rot90 sinc smooth_l1_loss soft_margin_loss special_entr
     special_xlog1py split_with_sizes_copy squeeze_copy t_copy take trace transpose_copy
-    tril_indices triu_indices unbind_copy unfold_copy unsqueeze_copy view_copy xlogy
+    tril_indices triu_indices unbind_copy unfold_copy unsqueeze_copy xlogy
 """
 _BACKWARD = """
     _fused_rms_norm_backward _log_softmax_backward_data _prelu_kernel_backward

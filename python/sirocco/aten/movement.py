@@ -120,6 +120,11 @@ def _to_copy(call: Call, x: Value, *args: Any, **options: Any) -> Value:
     return x
 
 
+@rule("view_copy.default")
+def _view_copy(call: Call, x: Value, size: Shape) -> Value:
+    return x.reshape(call.result.shape)
+
+
 @rule("copy")
 def _copy(call: Call, x: Value, src: Value, non_blocking: bool = False) -> Value:
     return src.with_rank(x.rank)

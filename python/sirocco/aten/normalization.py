@@ -143,7 +143,7 @@ def _functional_batch_norm(call: Call, x: Value, *args: Any) -> list[Value]:
     return norm.train(momentum, eps) if training else [*norm.infer(eps), *parameters[2:]]
 
 
-@rule("native_batch_norm", "_native_batch_norm_legit.default", "cudnn_batch_norm")
+@rule("native_batch_norm", "cudnn_batch_norm")
 def _batch_norm(call: Call, x: Value, *args: Any) -> list[Value]:
     """A fourth result is scratch space for the backward pass."""
     results = _functional_batch_norm(call, x, *args)

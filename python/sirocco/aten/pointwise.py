@@ -309,6 +309,8 @@ def _masked_fill(call: Call, x: Value, mask: Value, value: Operand) -> Value:
 
 @rule("clamp")
 def _clamp(call: Call, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
+    if call.result.dtype == torch.bool:
+        raise NoRule("eager refuses its dtype")
     result = call.wide(x)
     if min is not None:
         result = call.graph("max", result, call.operand(min))

@@ -70,6 +70,8 @@ def _require_dtype(bias: Value | None, dtype: torch.dtype) -> None:
 @rule("linear")
 def _linear(call: Call, x: Value, weight: Value, bias: Value | None = None) -> Value:
     _require_dtype(bias, x.dtype)
+    if weight.rank == 1 and bias is None:
+        return _matmul(x.with_rank(max(x.rank, 2)), weight.unsqueeze(1)).reshape(call.result.shape)
     product = _matmul(x.with_rank(max(x.rank, 2)), weight.permute([1, 0]), bias)
     return product.with_rank(x.rank)
 

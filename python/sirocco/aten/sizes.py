@@ -147,6 +147,24 @@ def _embedding(weight: Form, indices: Form, *gradient_options: Any) -> Shape:
     return (*indices.shape, *weight.shape[1:])
 
 
+@size_rule("_embedding_bag", "_embedding_bag_forward_only")
+def _embedding_bag(
+    weight: Form,
+    indices: Form,
+    offsets: Form,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Form | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int = -1,
+) -> list[Shape]:
+    """Only a backward pass reads the other results."""
+    if per_sample_weights is not None:
+        _common_shape([indices.shape, per_sample_weights.shape])
+    return [(offsets.shape[0] - int(include_last_offset), weight.shape[1])]
+
+
 @size_rule("index_select")
 def _index_select(x: Form, dim: int, index: Form) -> Shape:
     return replaced(x.shape, dim, index.count) if x.rank else ()

@@ -112,17 +112,17 @@ _FLOATS_ONLY = """
     _embedding_bag _embedding_bag_forward_only _log_softmax _native_batch_norm_legit
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _prelu_kernel _softmax
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
-    _weight_norm_interface celu elu frac gelu glu grid_sampler_2d hardshrink
-    hardsigmoid hardswish huber_loss hypot leaky_relu lerp log_sigmoid_forward logaddexp logaddexp2
-    max_unpool2d max_unpool3d mish mse_loss native_batch_norm native_group_norm nll_loss2d_forward
-    nll_loss_forward silu smooth_l1_loss soft_margin_loss softplus softshrink std std_mean
-    upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
-    upsample_nearest3d upsample_trilinear3d var var_mean
+    _weight_norm_interface celu elu frac gelu glu hardshrink hardsigmoid hardswish huber_loss hypot
+    leaky_relu lerp log_sigmoid_forward logaddexp logaddexp2 max_unpool2d max_unpool3d mish mse_loss
+    native_batch_norm native_dropout_backward native_group_norm nll_loss2d_forward nll_loss_forward
+    silu smooth_l1_loss soft_margin_loss softplus softshrink std std_mean upsample_bicubic2d
+    upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    upsample_trilinear3d var var_mean
 """
 _NO_BOOLS = """
-    _trilinear argmax argmin ceil clamp floor index_reduce mvlgamma reflection_pad1d
-    reflection_pad2d reflection_pad3d relu replication_pad1d replication_pad2d replication_pad3d
-    round threshold trace trunc
+    _trilinear argmax argmin ceil floor index_reduce mvlgamma reflection_pad1d reflection_pad2d
+    reflection_pad3d relu replication_pad1d replication_pad2d replication_pad3d round threshold
+    trace trunc
 """
 
 _RANDOM = """
