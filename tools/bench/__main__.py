@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from bench import report, runner
+from bench import report, runner, training
 from bench.case import Case
 from bench.peers import DEFAULT_PEERS, PEERS
 from bench.results import CaseResult, Settings
@@ -40,7 +40,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _settings(arguments: argparse.Namespace) -> Settings:
     on_gpu = arguments.device == "cuda"
-    chosen = arguments.peers or DEFAULT_PEERS[arguments.device]
+    usual = training.PEERS if arguments.suite == "training" else DEFAULT_PEERS[arguments.device]
+    chosen = arguments.peers or usual
     return Settings(
         device=arguments.device,
         peers=[peer for peer in PEERS if peer in chosen or peer == "eager"],

@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from bench import decode, graphs, models, sweep
+from bench import decode, graphs, models, sweep, training
 from bench.case import Case
 from bench.graphs import Graph, at_shape
 
@@ -61,4 +61,10 @@ def _cuda() -> list[Case]:
     ]
 
 
-SUITES = {"cpu": _cpu(), "cuda": _cuda(), "decode": decode.CASES, "sweep": sweep.CASES}
+SUITES = {
+    "cpu": _cpu(),
+    "cuda": _cuda(),
+    "decode": decode.CASES,
+    "sweep": sweep.CASES,
+    "training": training.CASES,
+}
