@@ -151,6 +151,10 @@ def _chooser(op: Any, key: str, make: Callable[..., Traits]) -> Callable[..., Tr
         return lambda repeats, output_size=None: refused if output_size is None else whole
     if op is torch.ops.aten.one_hot.default:
         return lambda x, num_classes=-1: whole if num_classes > 0 else refused
+    if op is torch.ops.aten.max_pool1d.default:
+        # While it is watched it takes another way, which accepts integers that eager refuses.
+        pooled, rejected = make(Role.COMPOSITE), make(Role.REFUSED, reason="it pools integers")
+        return lambda x, *args, **kwargs: pooled if x.dtype.is_floating_point else rejected
     if op is torch.ops.aten.scaled_dot_product_attention.default:
         parts = make(Role.COMPOSITE)
         return lambda *args, **kwargs: whole if _has_heads(*args[:3]) else parts

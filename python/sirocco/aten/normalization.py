@@ -48,6 +48,8 @@ def _layer_norm(
     eps: float,
 ) -> list[Value]:
     axes = _last_axes(x, normalized_shape, weight, bias)
+    if weight is not None and bias is None and x.device == CPU:
+        bias = call.tensor(0, weight.dtype)  # Eager adds it, which turns -0 into 0.
     return call.graph.call("layer_norm", x, axes, float(eps), weight, bias)
 
 

@@ -1,0 +1,1 @@
+"""Runs PyTorch's own operator database through Sirocco, against eager."""

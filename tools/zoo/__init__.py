@@ -1,0 +1,1 @@
+"""Models of many kinds, at full size and tiny, to hold Sirocco to eager on."""
