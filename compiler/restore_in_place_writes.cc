@@ -80,6 +80,11 @@ absl::StatusOr<bool> RestoreInPlaceWrites(PassRun& run) {
         of_input.last_write != back || histories[work].last_write > back) {
       continue;
     }
+    // A guard that fails must find the input unchanged.
+    if (std::any_of(footprints->begin() + out, footprints->begin() + back,
+                    [](const StepFootprint& step) { return step.is_guard; })) {
+      continue;
+    }
     renamed[work] = input;
     is_dropped[out] = is_dropped[back] = true;
   }
