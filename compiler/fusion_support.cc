@@ -98,6 +98,15 @@ std::optional<Layout> LayoutIfWhole(const Plan& plan, const Kernel& kernel,
       !layout->IsDense()) {
     return std::nullopt;
   }
+  // A store to a broadcast view writes nothing if a repeated axis is empty.
+  const bool is_store = std::ranges::any_of(
+      kernel.stores,
+      [&](const Store& store) { return store.buffer == buffer; });
+  for (int axis = 0; is_store && axis < kernel.outer_rank; ++axis) {
+    if (!address.UsesAxis(axis) && !ProvablyAtMost(1, kernel.extents[axis])) {
+      return std::nullopt;
+    }
+  }
   return layout;
 }
 
