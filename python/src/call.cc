@@ -47,6 +47,12 @@ bool SameType(const DLTensor& a, const DLTensor& b) {
           a.device.device_id == b.device.device_id);
 }
 
+bool IsRefusal(const sirocco_status* status) {
+  if (status == nullptr) return false;
+  const auto code = sirocco_status_code(status);
+  return code == SIROCCO_MISMATCH || code == SIROCCO_FAILED_PRECONDITION;
+}
+
 void HandOver(nb::object tensor, const DLTensor& memory, sirocco_value& value) {
   value.tensor.data = memory.data;
   value.tensor.byte_offset = memory.byte_offset;
@@ -78,10 +84,12 @@ sirocco_status* Call::Run(decltype(sirocco_program_run) run,
     Import(At(wiring_.inputs[i]), inputs[i], reals[i]);
   }
   sirocco_status* status = Serve([&](const sirocco_host* host) {
-    return run(program, inputs.data(), inputs.size(), host);
+    sirocco_status* outcome = run(program, inputs.data(), inputs.size(), host);
+    // A call that fails may have made some of its writes.
+    if (!wiring_.written.empty() && !IsRefusal(outcome)) RaiseVersions();
+    return outcome;
   });
   if (status != nullptr) return status;
-  if (!wiring_.written.empty()) RaiseVersions();
   for (const size_t place : wiring_.results)
     results.push_back(nb::borrow(At(place)));
   return nullptr;
