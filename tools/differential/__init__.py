@@ -1,0 +1,1 @@
+"""Holds Sirocco to eager PyTorch on random programs."""
