@@ -109,7 +109,8 @@ REDUCTIONS = (
     "plus_zero(whole({a}) @ whole(cast({b}, {a}.dtype)).mT)",
     "plus_zero(whole({a}).mT @ whole({a}))",
     "plus_zero(torch.nn.functional.linear(whole({a}), whole({b}), whole({b})[:, 0]))",
-    "plus_zero(torch.nn.functional.conv1d(whole({a})[:, None], whole({b})[:, None], padding=1))",
+    # Eager's paths disagree on whether a NaN weight times padding is NaN.
+    "plus_zero(torch.conv1d(whole({a})[:, None], whole({b}).nan_to_num()[:, None], padding=1))",
     "plus_zero(torch.nn.functional.max_pool1d({a}, 2, ceil_mode=True))",
 )
 
