@@ -177,7 +177,7 @@ def traced_name() -> str | None:
     """That of the function that Dynamo is tracing."""
     from torch._dynamo.symbolic_convert import tls
 
-    tracer = getattr(tls, "current_tx", None)
+    tracer: Any = getattr(tls, "current_tx", None)
     return str(tracer.f_code.co_qualname) if tracer else None
 
 
@@ -199,7 +199,7 @@ def excuse_repeated_traces() -> None:
     from torch._dynamo.eval_frame import _debug_get_cache_entry_list
     from torch._dynamo.symbolic_convert import tls
 
-    tracer = getattr(tls, "current_tx", None)
+    tracer: Any = getattr(tls, "current_tx", None)
     for entry in _debug_get_cache_entry_list(tracer.f_code) if tracer else ():
         if entry.guard_manager.check(tracer.f_locals):
             entry.guard_manager.id_matched_objs["<traced again>"] = weakref.ref(torch)

@@ -1,6 +1,7 @@
 """Whole training steps: forward, backward and the optimizer."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import torch
@@ -81,7 +82,7 @@ def _resnet18(sizes: Sizes) -> Workload:
     )
     step = TrainingStep(
         ResNetForImageClassification(config),
-        lambda *args, **options: torch.optim.SGD(*args, **options, momentum=0.9),
+        partial(torch.optim.SGD, momentum=0.9),
     )
     batch, side = sizes.exactly(8, small=4), sizes.exactly(224, small=64)
     return Workload(step, (torch.randn(batch, 3, side, side), torch.randint(1000, (batch,))))

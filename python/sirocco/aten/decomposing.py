@@ -111,7 +111,8 @@ def _attention_backward(
 
 
 def _batched_product(a: Tensor, b: Tensor) -> Tensor:
-    return torch.bmm(a.flatten(0, 1), b.flatten(0, 1)).unflatten(0, a.shape[:2])
+    product: Tensor = torch.bmm(a.flatten(0, 1), b.flatten(0, 1)).unflatten(0, a.shape[:2])
+    return product
 
 
 def _weight_norm_backward(
