@@ -27,7 +27,7 @@ Launch LaunchOf(CudaBackend& backend, CudaCommand command,
     return facts.use_libraries ? CudaLaunchPlan{{command}} : CudaLaunchPlan{};
   };
   return {.kernel = Unwrap(CudaLoadedKernel::Compile(
-              backend.context(), std::move(schedule), "library", false)),
+              backend.context(), std::move(schedule), "library", false, {})),
           .buffers = std::move(slots)};
 }
 
@@ -280,6 +280,10 @@ class Uncapturable final : public CudaDouble {
   absl::StatusOr<std::shared_ptr<AttentionPlan>> PlanAttention(
       const CudaAttention& /*attention*/, int /*device_index*/) override {
     return plan;
+  }
+  absl::StatusOr<std::shared_ptr<ConvolutionPlan>> PlanConvolution(
+      const CudaConvolution& convolution, int device_index) override {
+    return inner_->PlanConvolution(convolution, device_index);
   }
   absl::StatusOr<void*> FindSymbol(Library library, const char* name) override {
     return inner_->FindSymbol(library, name);
