@@ -1,10 +1,12 @@
 """Decides what becomes of a call that no variant fits: a recording, torch.compile or Python."""
 
+import contextlib
 import dataclasses
+import gc
 import os
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -46,7 +48,7 @@ class History:
         self._usage: Usage | None = None
         self._credit = _CREDIT
         self._patience = _PATIENCE
-        self._failed: Layers | None = None  # What the last recording called, if it failed.
+        self._failed: set[int] | None = None  # The ids of the layers of a recording that failed.
         self._kinds: set[int] = set()
         self._children: dict[int, tuple[_native.Captured, History]] = {}  # By the module's id.
         self._with_gradients: Callable[..., Any] | None = None
@@ -106,7 +108,8 @@ class History:
                 return result
             try:
                 names = self._layer_names(recording.usage.layers)
-                variant = recording.conclude(self._changes, self.options, self.name, names)
+                with _collector_paused():
+                    variant = recording.conclude(self._changes, self.options, self.name, names)
             except Exception as error:
                 self._note_failure(captured, kind, error, recording.usage.layers)
                 return result
@@ -141,8 +144,8 @@ class History:
         """One failure may be lazy set-up, which the next call will not repeat. Two are a break."""
         cause, chain = _cause_of(error)
         self.last_break = f"{self.name} runs in Python: {cause}"
-        earlier = layers if isinstance(error, TooLong) else self._failed
-        self._failed = layers
+        called = {id(module) for module, _ in layers}
+        earlier, self._failed = called if isinstance(error, TooLong) else self._failed, called
         if self.options.strict and not (earlier is None and isinstance(error, Mismatch)):
             raise Unsupported(f"{self.name} cannot be replayed: {cause}") from error
         note_break(self.last_break)
@@ -151,8 +154,7 @@ class History:
         if not isinstance(error, NotReplayable | Mismatch | Unsupported):
             warnings.warn(self.last_break, FallbackWarning, stacklevel=4)
         # A module that each call makes anew gains nothing from being captured.
-        lasting = {id(module) for module, _ in earlier}
-        kept = [each for each in layers if id(each[0]) in lasting]
+        kept = [each for each in layers if id(each[0]) in earlier]
         self._kinds.add(kind)
         self._run_in_python(
             captured, kind if len(self._kinds) <= _MAX_KINDS else None, cause, kept, chain
@@ -218,6 +220,18 @@ class History:
                 for path, module in root.named_modules(prefix=prefix):
                     names.setdefault(id(module), path)
         return names
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A collection takes tenths of a second, and its finalizers would seem part of a rehearsal."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _cause_of(error: Exception) -> tuple[str, Sequence[Module]]:
