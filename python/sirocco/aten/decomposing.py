@@ -23,7 +23,7 @@ _FORWARD = """
     diag_embed diagonal_copy dist expand_copy frac heaviside
     huber_loss linalg_cross logit mse_loss mvlgamma narrow_copy nll_loss2d_forward nll_loss_forward
     permute_copy rad2deg renorm rot90 sinc smooth_l1_loss soft_margin_loss special_entr
-    special_xlog1py split_with_sizes_copy squeeze_copy t_copy take trace transpose_copy
+    special_xlog1py split_with_sizes_copy squeeze_copy t_copy trace transpose_copy
     tril_indices triu_indices unbind_copy unfold_copy unsqueeze_copy xlogy
 """
 _BACKWARD = """

@@ -192,7 +192,8 @@ def _index_add(
 ) -> Value:
     _require_slices(x, dim, index, source)
     result = call.copy(x)
-    values = source if alpha == 1 else source * call.tensor(alpha)
+    times = "and" if x.dtype == torch.bool else "mul"
+    values = source if alpha == 1 else call.graph(times, source, call.tensor(alpha))
     along(result, dim, index).write(values, "add")
     return result
 
@@ -295,6 +296,12 @@ def _index_reduce(
         raise NoRule("eager refuses its reduction, or the dtype of its source")
     select = functools.partial(along, dim=dim, index=index)
     return _reduce_into(call, x, select, source, reduce, include_self)
+
+
+@rule("take")
+def _take(call: Call, x: Value, index: Value) -> Value:
+    _require_int64(index)
+    return Indexing(x.reshape([-1]), [index]).read(wrap=True)
 
 
 @rule("put")

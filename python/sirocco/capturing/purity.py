@@ -302,7 +302,7 @@ _RECORDER = re.compile(
     r"sirocco/(_dispatch|_torch|capturing/(tape|rehearsal|tracer|stand_ins|numbers))\.py"
 )
 _IGNORED = ("sirocco/", "torch/_ops.py", "torch/_library/")
-# These keep caches or choose among kernels, but give the same answer each time.
+# These keep caches, choose among kernels or define a class, but give the same answer each time.
 _TRUSTED = _names(
     """python/abc.py:ABCMeta.__instancecheck__ python/abc.py:ABCMeta.__subclasscheck__
     python/inspect.py:signature python/re/__init__.py:_compile python/copyreg.py:_slotnames
@@ -313,6 +313,7 @@ _TRUSTED = _names(
     torch/_dynamo/mutation_guard.py:_GenerationTracker.tag
     torch/_dynamo/utils.py:ExactWeakKeyDictionary.__setitem__.<locals>.<lambda>
     torch/nn/modules/activation.py:_is_make_fx_tracing torch/nn/attention/__init__.py:_sdpa_kernel
+    torch/masked/_ops.py:_combine_input_and_mask
     torch/nn/attention/__init__.py:_cur_sdpa_kernel_backends"""
 )
 # These would be refused further in, with a less helpful reason.
