@@ -270,14 +270,12 @@ absl::Status CudaCommandList::Queue(int begin, int end,
                                     const CudaBindings& bindings,
                                     CUstream stream) const {
   for (int index = begin; index < end; ++index) {
-    const bool follows_kernel =
-        index > begin && commands_[index - 1].library == nullptr;
-    SIROCCO_RETURN_IF_ERROR(QueueOne(index, follows_kernel, bindings, stream));
+    SIROCCO_RETURN_IF_ERROR(QueueOne(index, index > begin, bindings, stream));
   }
   return absl::OkStatus();
 }
 
-absl::Status CudaCommandList::QueueOne(int index, bool follows_kernels,
+absl::Status CudaCommandList::QueueOne(int index, bool follows_another,
                                        const CudaBindings& bindings,
                                        CUstream stream) const {
   const Command& command = commands_[index];
@@ -294,7 +292,7 @@ absl::Status CudaCommandList::QueueOne(int index, bool follows_kernels,
   CUlaunchAttribute overlap = {
       .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   // Under capture this becomes a programmatic edge.
-  if (context_->machine().dependent_launch && follows_kernels) {
+  if (context_->machine().dependent_launch && follows_another) {
     overlap.value.programmaticStreamSerializationAllowed = 1;
     config.attrs = &overlap;
     config.numAttrs = 1;

@@ -74,9 +74,8 @@ class CudaCommandList {
   // Queues commands `begin` to `end`, one by one.
   absl::Status Queue(int begin, int end, const CudaBindings& bindings,
                      CUstream stream) const;
-  // Queues one. With `follows_kernels`, all that it waits for are kernels of
-  // ours.
-  absl::Status QueueOne(int index, bool follows_kernels,
+  // Queues one. If it `follows_another` of the list, it may start early.
+  absl::Status QueueOne(int index, bool follows_another,
                         const CudaBindings& bindings, CUstream stream) const;
   // Gives new bindings to a graph's node that runs kernel `index`.
   absl::Status Patch(int index, const CudaBindings& bindings, CUgraphExec graph,

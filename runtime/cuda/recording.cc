@@ -89,19 +89,17 @@ absl::Status CudaRecording::CaptureCommand(int index,
   const CudaCommandList::Command& command = list_.commands()[index];
   const CudaDriver& driver = list_.context().driver();
   std::vector<CUgraphNode> before;
-  bool follows_kernels = true;
   for (const int earlier : command.follows) {
     if (earlier < piece.begin) continue;  // Its piece has ended by now.
     std::ranges::copy(last[earlier - piece.begin], std::back_inserter(before));
-    follows_kernels &= list_.commands()[earlier].library == nullptr;
   }
   SIROCCO_RETURN_IF_ERROR(
       driver.Check(driver.cuStreamUpdateCaptureDependencies(
                        stream, before.data(), nullptr, before.size(),
                        CU_STREAM_SET_CAPTURE_DEPENDENCIES),
                    "order a graph's nodes"));
-  SIROCCO_RETURN_IF_ERROR(list_.QueueOne(
-      index, follows_kernels && !before.empty(), bindings, stream));
+  SIROCCO_RETURN_IF_ERROR(
+      list_.QueueOne(index, !before.empty(), bindings, stream));
   SIROCCO_ASSIGN_OR_RETURN(last.emplace_back(), LastNodes(driver, stream));
   std::vector<Bound>& bounds = command.library ? baked_ : patchable_;
   const int begin = static_cast<int>(bounds.size());
