@@ -388,7 +388,7 @@ def obstacle_to_recording() -> str | None:
         return "it is inside a transform of torch.func"
     if forward_ad._current_level >= 0:
         return "forward-mode AD is on"
-    return "torch.jit is tracing" if torch.jit.is_tracing() else None
+    return "torch.jit is tracing" if torch._C._is_tracing() else None
 
 
 def is_in_capture() -> bool:
