@@ -68,13 +68,8 @@ Results GeluTanh(Builder& b, const Statement& call) {
   return {b("mul", {b("mul", {x, 0.5}), b("add", {tanh, 1})})};
 }
 
-// Unlike the amax op, this allows an empty row.
 Tensor RowPeak(Builder& b, const Statement& call, Tensor x) {
-  std::vector<Requirement>& requirements = b.graph().requirements;
-  const size_t count = requirements.size();
-  const Tensor peak = b("amax", {x, Axes(call), true});
-  requirements.resize(count);
-  return peak;
+  return b("amax", {x, Axes(call), true}, {{"allow_empty", true}});
 }
 
 Results Softmax(Builder& b, const Statement& call) {

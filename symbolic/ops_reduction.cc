@@ -42,7 +42,10 @@ Inferred InferSum(InferContext& call) {
 template <bool kGivesPosition>
 Inferred InferExtreme(InferContext& call) {
   const TensorType& x = call.type("x");
+  const auto* may_be_empty =
+      call.statement()["allow_empty"].template As<bool>();
   for (const int axis : call.statement().axes()) {
+    if (may_be_empty != nullptr && *may_be_empty) break;
     SIROCCO_RETURN_IF_ERROR(call.RequireAtMost(
         1, x.shape()[axis], absl::StrCat("axis ", axis, " must not be empty"),
         absl::StatusCode::kOutOfRange));
@@ -248,9 +251,10 @@ std::vector<OpDef> ReductionOps() {
        EvaluateFold,
        kMin},
       {"amax",
-       "The greatest element over `axes`. NaN wins.",
+       "The greatest element over `axes`. NaN wins. With `allow_empty`, that "
+       "of none is the least value of the dtype.",
        kReduce,
-       {x, axes, keepdim},
+       {x, axes, keepdim, {"allow_empty", Parameter::kFlag, false}},
        InferExtreme<false>,
        EvaluateFold,
        kMax},
