@@ -7,6 +7,7 @@ profiler's three names from here.
 
 import contextlib
 import functools
+import inspect
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -418,7 +419,7 @@ def tensor_check(tensors: Sequence[tuple[torch.Tensor, Collection[int]]]) -> Cal
 
 def explain_tensors(check: Any, tensors: Sequence[Any], names: list[str]) -> str:
     try:
-        return str(check.__self__.check_verbose(*tensors, tensor_check_names=names))
+        return str(inspect.unwrap(check).__self__.check_verbose(*tensors, tensor_check_names=names))
     except RuntimeError as error:
         return str(error)
 

@@ -1,5 +1,6 @@
-"""What the option `freeze` means to the torch.compile backend."""
+"""What the option `freeze` means to the front ends."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,7 +22,7 @@ def find_weights(module: GraphModule, example_inputs: Sequence[Any]) -> list[int
 
 
 def keeping_weights(function: Callable[..., Any], places: Sequence[int]) -> Callable[..., Any]:
-    """Dynamo gives one graph to all modules of a kind, and the core knows weights by address.
+    """One graph serves all modules of a kind, and the core knows weights by address.
 
     So no weight that the graph has seen may die, and leave its address to another.
     """
@@ -30,6 +31,7 @@ def keeping_weights(function: Callable[..., Any], places: Sequence[int]) -> Call
     pick = operator.itemgetter(places[0], *places)  # Always gives a tuple.
     seen: dict[tuple[int, ...], Any] = {}
 
+    @functools.wraps(function)
     def run(*arguments: Any) -> Any:
         weights = pick(arguments)
         addresses = tuple(map(torch.Tensor.data_ptr, weights))

@@ -270,6 +270,19 @@ def test_freeze_folds_the_models_weights_but_no_argument():
     assert launches(frozen, x) < launches(plain, x)
 
 
+def test_freeze_sees_a_layer_that_takes_anothers_place():
+    model, x = nn.Sequential(nn.Linear(4, 4)), torch.randn(4, 4)
+
+    def function(x):
+        return model(x) @ model[0].weight.softmax(0)
+
+    fast = sirocco.capture(function, freeze=True)
+    for _ in range(20):
+        model[0] = nn.Linear(4, 4)
+        assert_same(fast(x), function(x))
+    assert_same(fast(x[:2]), function(x[:2]))
+
+
 def test_threads_that_call_first_together_compile_once():
     model, x = Net(), torch.randn(4, 5)
     fast, expected, results = sirocco.capture(model), model(x), []

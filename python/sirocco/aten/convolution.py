@@ -168,9 +168,9 @@ def _divide(x: Value, lengths: Sequence[Value | Size]) -> Value:
     """By the product of the windows' lengths along each axis."""
     tensors = [each for each in lengths if isinstance(each, Value)]
     number: Any = math.prod(each for each in lengths if not isinstance(each, Value))
-    if not tensors:
-        return x / number
-    return x / (functools.reduce(operator.mul, tensors) * number).cast(x.dtype)
+    if tensors:
+        number = (functools.reduce(operator.mul, tensors) * number).cast(x.dtype)
+    return x.graph("div", x, number)
 
 
 def _numbers(x: Value, axis: int) -> Value:

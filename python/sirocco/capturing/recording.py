@@ -18,6 +18,7 @@ from sirocco.capturing.tape import Tape
 from sirocco.capturing.variant import Arguments, Form, Keywords, Variant, current_numerics
 from sirocco.errors import Unsupported
 from sirocco.forms import stride_order
+from sirocco.freezing import keeping_weights
 from sirocco.options import Options
 
 # Loops are unrolled. A long one that values steer, as in `generate`, seldom takes one path twice.
@@ -166,10 +167,14 @@ class Recording:
         places = [i for i, item in enumerate(start.inputs) if isinstance(item, torch.Tensor)]
         probe = torch.empty(0, device="cpu")
         tensors = [(probe, frozenset[int]()), *((start.inputs[i], dynamic_axes[i]) for i in places)]
+        check = _torch.tensor_check(tensors)
+        if self._settings[0].freeze:
+            fixed = self._weights(start)
+            check = keeping_weights(check, [at for at, i in enumerate(places, 1) if fixed[i]])
         return Variant(
             modes=self._modes,
             guard=guard,
-            check_tensors=_torch.tensor_check(tensors),
+            check_tensors=check,
             probe=probe,
             program=program,
             effects=effects,
