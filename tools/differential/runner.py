@@ -24,6 +24,7 @@ class Capture:
     """Runs one function through `sirocco.capture`."""
 
     checks_exceptions = True
+    unseen_changes: tuple[str, ...] = ()
 
     def __init__(self, function: Function) -> None:
         self._code = function.__code__
@@ -57,6 +58,8 @@ class Compile:
 
     # Dynamo raises its own exceptions while it traces, and drops unused ops.
     checks_exceptions = False
+    # Dynamo has no guard for a late hook or a rebound class attribute.
+    unseen_changes = ("register_forward_hook", "Box.shift")
     last_break = None
 
     def __init__(self, function: Function) -> None:
@@ -141,6 +144,8 @@ def _run(program: Program, front: Front) -> Outcome:
 
     outcome = Outcome()
     for seed, call in enumerate(program.calls):
+        if any(text in change for change in call.changes for text in fast.unseen_changes):
+            break
         expected_error, expected = theirs.call(reference, call, seed)
         if isinstance(expected_error, Undefined) or (expected_error and not fast.checks_exceptions):
             break
