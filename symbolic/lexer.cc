@@ -244,7 +244,11 @@ void Lexer::FailExpecting(absl::string_view what) {
           ? "the end of the text"
           : absl::StrCat("'", absl::CEscape(next_.text.substr(0, kMaxShown)),
                          "'");
-  Fail(next_, absl::StrCat("expected ", what, ", got ", got));
+  const char* hint =
+      next_.kind == Token::kPunctuation && !absl::ascii_isascii(next_.text[0])
+          ? "; only strings and comments may go beyond ASCII, in UTF-8"
+          : "";
+  Fail(next_, absl::StrCat("expected ", what, ", got ", got, hint));
 }
 
 bool IsWord(absl::string_view text) {

@@ -57,6 +57,7 @@ def test_dumps_follow_the_environment():
     ("arguments", "text", "error"),
     [
         (["-p", "none"], GRAPH.replace("relu(%0)", "relu(%7)"), "3:21"),
+        ([], GRAPH.replace("= relu", "=\N{NO-BREAK SPACE}relu"), "beyond ASCII"),
         (["-p", "fuse"], GRAPH, "no pass named 'fuse'"),
         (["-p", "merge_steps"], GRAPH, "got a flat graph"),
         (["-p", "none", "--generate-code"], GRAPH, "no bound plan"),
