@@ -63,3 +63,5 @@ sirocco_add_tests(runtime test_kernels sirocco_files)
 if(TARGET sirocco_c_api)
   target_link_libraries(sirocco_tests PRIVATE sirocco_c_api)
 endif()
+
+add_subdirectory(fuzz EXCLUDE_FROM_ALL)
