@@ -201,13 +201,16 @@ class Loaded {
                 given.items[i]);
     }
     const auto arguments = named.Finish();
-    size_t variant = 0;
+    size_t variant = info_->variant_count;
     python::Call call(runtime_, no_wiring_, {});
     runtime_.Check(call.Serve([&](const sirocco_host* host) {
-      return sirocco_model_run(model_.get(), arguments.data(), arguments.size(),
-                               host, &variant);
+      sirocco_status* status = sirocco_model_run(
+          model_.get(), arguments.data(), arguments.size(), host, &variant);
+      // A call that fails may have made some of its writes.
+      if (variant < info_->variant_count)
+        named.RaiseVersions(info_->variants[variant]);
+      return status;
     }));
-    named.RaiseVersions(info_->variants[variant]);
     if (!runtime_.watcher.is_none()) TellWatcher(variant);
     return results_[variant].Make(call.outputs());
   }

@@ -193,3 +193,15 @@ def test_a_transformer_padded_or_not(path):
     for ids, mask in (batch(4, 9, True), batch(7, 2, False)):
         actual = loaded(input_ids=ids, attention_mask=mask, token_type_ids=None)
         assert_same(dict(actual), dict(model(ids, mask)))
+
+
+@torch.no_grad()
+def test_a_call_that_fails_after_a_write_raises_its_version(path):
+    fast = sirocco.capture(lambda x, index: x.add_(1)[index])
+    x = torch.zeros(3)
+    fast(x, torch.tensor([1]))
+    sirocco.save(fast, path)
+    version = x._version
+    with pytest.raises(IndexError):
+        sirocco.load(path)(x, torch.tensor([7]))
+    assert x.tolist() == [2, 2, 2] and x._version > version
