@@ -69,7 +69,7 @@ std::string Encode(absl::string_view key, const DiskCache::Entry& entry) {
 
 absl::StatusOr<DiskCache::Entry> Decode(absl::string_view key,
                                         absl::string_view bytes) {
-  const absl::Status damaged = absl::DataLossError("it is damaged");
+  absl::Status damaged = absl::DataLossError("it is damaged");
   const std::optional<uint64_t> checksum = TakeNumber(bytes);
   if (checksum != Hash(bytes)) return damaged;
   DiskCache::Entry parts;

@@ -70,6 +70,7 @@ std::vector<char> FromFortranOrder(NpyHeader header, std::vector<char>& bytes) {
       RowMajorStrides(std::vector(header.shape.rbegin(), header.shape.rend()));
   std::ranges::reverse(strides);
   return RowMajorBytes({.data = bytes.data(),
+                        .device = kCpu,
                         .ndim = static_cast<int32_t>(strides.size()),
                         .dtype = header.dtype,
                         .shape = header.shape.data(),
