@@ -76,7 +76,8 @@ class Captured {
     const DynamoPause pause(set_dynamo_callback_);
     Miss first_miss;
     nb::object first;
-    if (!has_stopped_ || ++misses_ < kMissesBeforeRest ||
+    if (has_stopped_) ++misses_;
+    if (!has_stopped_ || misses_ < kMissesBeforeRest ||
         misses_ % kTriesEvery == 0) {
       // By position, since other threads change the list while kernels run.
       for (size_t i = 0; i < variants_.size(); ++i) {
