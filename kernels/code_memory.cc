@@ -125,6 +125,29 @@ Value LoadWithinPage(Value pointer, int lanes, const Access& access) {
   return code.Select(access.mask, whole, 0);
 }
 
+// The same mask, of which LLVM knows nothing. With AVX-512, LLVM 22 joins a
+// truncation to a masked store, and if it then finds that only one lane is on,
+// it stores that lane at its width before the truncation.
+Value Hidden(Value mask) {
+  if (mask.lanes > 64) return mask;
+  LLVMBuilderRef builder = mask.code->builder();
+  LLVMContextRef context = mask.code->module().context();
+  LLVMTypeRef bits = LLVMIntTypeInContext(context, mask.lanes);
+  LLVMTypeRef word = LLVMInt64TypeInContext(context);
+  LLVMTypeRef identity = LLVMFunctionType(word, &word, 1, 0);
+  constexpr absl::string_view kSameRegister = "=r,0";
+  LLVMValueRef nothing =
+      LLVMGetInlineAsm(identity, "", 0, kSameRegister.data(),
+                       kSameRegister.size(), 0, 0, LLVMInlineAsmDialectATT, 0);
+  LLVMValueRef held = LLVMBuildZExtOrBitCast(
+      builder, LLVMBuildBitCast(builder, mask.ref, bits, ""), word, "");
+  held = LLVMBuildCall2(builder, identity, nothing, &held, 1, "");
+  mask.ref = LLVMBuildBitCast(builder,
+                              LLVMBuildTruncOrBitCast(builder, held, bits, ""),
+                              LLVMTypeOf(mask.ref), "");
+  return mask;
+}
+
 }  // namespace
 
 Value CodeBuilder::Offset(Value pointer, const Operand& elements) {
@@ -264,10 +287,13 @@ void CodeBuilder::WriteMasked(Value pointer, Value value,
       return;
     }
   }
-  const Value call =
-      Intrinsic(scatters ? "llvm.masked.scatter" : "llvm.masked.store",
-                {value, pointer, access.mask}, value.dtype,
-                {LLVMTypeOf(value.ref), LLVMTypeOf(pointer.ref)});
+  const bool may_truncate = !scatters && HasNativeMask(DType::kU8) &&
+                            ByteSize(value.dtype) < 8 &&
+                            value.dtype != DType::kF32;
+  const Value call = Intrinsic(
+      scatters ? "llvm.masked.scatter" : "llvm.masked.store",
+      {value, pointer, may_truncate ? Hidden(access.mask) : access.mask},
+      value.dtype, {LLVMTypeOf(value.ref), LLVMTypeOf(pointer.ref)});
   SetPointerAlignment(call, 1, Alignment(pointer, access));
 }
 

@@ -379,7 +379,7 @@ def test_replaced_things_are_freed(x):
 
 def test_distributions(x):
     def function(x):
-        normal = torch.distributions.Normal(x, x.exp())
+        normal = torch.distributions.Normal(x, x.exp(), validate_args=True)
         return normal.log_prob(x * 2) + torch.distributions.Categorical(logits=x).entropy().sum()
 
     fast = warmed(function, x)

@@ -58,8 +58,8 @@ def _sanitizer(tool: str, options: Options, deadline: float) -> Outcome:
         return Outcome(False, ["compute-sanitizer is not on PATH"])
     # Tests provoke driver errors on purpose; only faults in kernels count here.
     flags = ["--tool", tool, "--error-exitcode", "99", "--report-api-errors", "no"]
-    if tool == "racecheck":  # It reports races inside cuDNN's own attention kernels.
-        flags += ["--kernel-name-exclude", "kns=cudnn_"]
+    if tool == "racecheck":  # It reports races inside cuDNN's and cuBLAS's own kernels.
+        flags += ["--kernel-name-exclude", "kns=cudnn_", "--kernel-name-exclude", "kns=nvjet_"]
     return gtest.run_tests(
         "*CudaSmall*",
         wrapper=[sanitizer, *flags],

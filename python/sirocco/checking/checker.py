@@ -191,9 +191,13 @@ class Checker:
         makers: dict[int, Origin] = {}  # By root.
         dtypes = {each.dtype for each in self._log.roots.values()}
 
+        convolves = any(map(_convolves, self._log.calls))
+
         def compare(value: Any, tensor: Any) -> None:
             if isinstance(value, Value) and value.root in makers:
-                tolerance = tolerance_for(dtypes if ours else [value.dtype], value.device)
+                tolerance = tolerance_for(
+                    dtypes if ours else [value.dtype], value.device, convolves
+                )
                 if text := difference(tensor, eager.load(value), tolerance):
                     problems.append((makers[value.root], f"{text}. {_ONLY_FUSED}"))
 
@@ -251,11 +255,17 @@ class Checker:
 _ONLY_FUSED = "Each op is right when its result is kept, so the fault lies in how they were fused"
 
 
+def _convolves(call: Call) -> bool:
+    return "conv" in call.origin.op
+
+
 def _adopt(eager: Eager, call: Call, point: Checkpoint, ours: torch.Tensor) -> str | None:
     """Puts our result in place of eager's, unless they differ."""
     theirs = eager.load(point.value)
     operands = [x for x in items_in(eager.load(call.args)) if isinstance(x, torch.Tensor)]
-    tolerance = tolerance_for((each.dtype for each in (ours, *operands)), ours.device)
+    tolerance = tolerance_for(
+        (each.dtype for each in (ours, *operands)), ours.device, _convolves(call)
+    )
     text = difference(ours, theirs, tolerance, cancelled_size(ours, operands))
     theirs.copy_(ours)
     return text

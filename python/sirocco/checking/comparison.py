@@ -9,11 +9,11 @@ import torch
 _TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
-def tolerance_for(dtypes: Iterable[torch.dtype], device: torch.device) -> float:
-    """That of the least precise."""
-    uses_tf32 = device.type == "cuda" and "tf32" in (
-        torch.backends.cuda.matmul.fp32_precision,
-        torch.backends.cudnn.conv.fp32_precision,  # type: ignore[attr-defined]
+def tolerance_for(dtypes: Iterable[torch.dtype], device: torch.device, convolves: bool) -> float:
+    """That of the least precise. A GPU's convolutions, alone, use TF32 by default."""
+    uses_tf32 = device.type == "cuda" and (
+        torch.backends.cuda.matmul.fp32_precision == "tf32"
+        or (convolves and torch.backends.cudnn.conv.fp32_precision == "tf32")  # type: ignore[attr-defined]
     )
     kinds = (torch.float16 if uses_tf32 and each == torch.float32 else each for each in dtypes)
     return max((_TOLERANCES.get(each, 0.0) for each in kinds), default=0.0)
