@@ -40,3 +40,12 @@ def fresh_start():
 def no_grad():
     with torch.no_grad():
         yield
+
+
+@pytest.fixture
+def exact_f32():
+    """On a GPU, convolutions use TF32 by default."""
+    settings = torch.backends.cudnn.conv
+    usual, settings.fp32_precision = settings.fp32_precision, "ieee"
+    yield
+    settings.fp32_precision = usual

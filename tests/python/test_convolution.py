@@ -10,13 +10,7 @@ from harness import assert_same, check, compiled, counting, relative_error, samp
 from torch import nn
 
 
-@pytest.fixture(autouse=True)
-def exact_f32():
-    """On a GPU, convolutions use TF32 by default."""
-    settings = torch.backends.cudnn.conv
-    usual, settings.fp32_precision = settings.fp32_precision, "ieee"
-    yield
-    settings.fp32_precision = usual
+pytestmark = pytest.mark.usefixtures("exact_f32")
 
 
 def check_with_gradients(function, *args):

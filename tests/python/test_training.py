@@ -88,10 +88,8 @@ def train(model, make_batch, make_optimizer, wrap, device):
     [(gpt2, text, adamw, 4), (bert, text, sgd, 3), (resnet18, images, sgd, 0)],
     ids=["gpt2", "bert", "resnet18"],
 )
-def test_the_loss_curve_is_eagers(
-    make_model, make_batch, make_optimizer, dropouts, device, monkeypatch
-):
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+@pytest.mark.usefixtures("exact_f32")
+def test_the_loss_curve_is_eagers(make_model, make_batch, make_optimizer, dropouts, device):
     model = make_model()
     setting = make_batch, make_optimizer
     expected = train(copy.deepcopy(model), *setting, lambda each: each, device)
