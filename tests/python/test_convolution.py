@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from harness import assert_same, check, compiled, counting, relative_error, sample
 from torch import nn
 
-
 pytestmark = pytest.mark.usefixtures("exact_f32")
 
 
