@@ -182,10 +182,6 @@ def result_types(op: Any) -> list[str]:
     return [str(each.type) for each in op._schema.returns]
 
 
-def is_forward_ad_on() -> bool:
-    return bool(torch.autograd.forward_ad._current_level >= 0)
-
-
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 

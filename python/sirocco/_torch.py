@@ -182,13 +182,17 @@ def traced_name() -> str | None:
     return str(tracer.f_code.co_qualname) if tracer else None
 
 
+def is_forward_ad_on() -> bool:
+    return bool(forward_ad._current_level >= 0)
+
+
 def guard_forward_ad() -> bool:
     """Whether forward-mode AD is on. Dynamo guards that only if its graph turns it on."""
     from torch._dynamo.guards import GuardBuilder, install_guard
     from torch._dynamo.source import GlobalStateSource
 
     install_guard(GlobalStateSource().make_guard(GuardBuilder.DUAL_LEVEL))
-    return bool(torch.autograd.forward_ad._current_level >= 0)
+    return is_forward_ad_on()
 
 
 def excuse_repeated_traces() -> None:
@@ -387,7 +391,7 @@ def obstacle_to_recording() -> str | None:
         return "a function mode is on"
     if torch._C._are_functorch_transforms_active():
         return "it is inside a transform of torch.func"
-    if forward_ad._current_level >= 0:
+    if is_forward_ad_on():
         return "forward-mode AD is on"
     return "torch.jit is tracing" if torch._C._is_tracing() else None
 

@@ -154,11 +154,12 @@ class Recording:
             raise Mismatch("the function takes another path when its sizes are symbolic")
         program = rehearsal.finish(leaves)
         self.pins |= rehearsal.pins
-        return self._variant(start, rehearsal.dynamic_axes, guard, program, effects)
+        return self._variant(start, fixed, rehearsal.dynamic_axes, guard, program, effects)
 
     def _variant(
         self,
         start: Snapshot,
+        fixed: Sequence[bool],
         dynamic_axes: Sequence[frozenset[int]],
         guard: _native.Guard,
         program: _native.Program,
@@ -167,14 +168,11 @@ class Recording:
         places = [i for i, item in enumerate(start.inputs) if isinstance(item, torch.Tensor)]
         probe = torch.empty(0, device="cpu")
         tensors = [(probe, frozenset[int]()), *((start.inputs[i], dynamic_axes[i]) for i in places)]
-        check = _torch.tensor_check(tensors)
-        if self._settings[0].freeze:
-            fixed = self._weights(start)
-            check = keeping_weights(check, [at for at, i in enumerate(places, 1) if fixed[i]])
+        weights = [at for at, i in enumerate(places, 1) if fixed[i]]
         return Variant(
             modes=self._modes,
             guard=guard,
-            check_tensors=check,
+            check_tensors=keeping_weights(_torch.tensor_check(tensors), weights),
             probe=probe,
             program=program,
             effects=effects,

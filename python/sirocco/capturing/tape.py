@@ -105,7 +105,7 @@ class Tape(Watcher):
             self._refuse(f"{op.name()}: an operand is not a plain strided tensor")
         elif (traits := traits_of(op, args, kwargs)).role is Role.REFUSED:
             self._refuse(f"{traits.name}: {traits.reason}")
-        elif _dispatch.is_forward_ad_on():
+        elif _torch.is_forward_ad_on():
             self._refuse("forward-mode AD is on, and a graph would drop its tangents")
         else:
             return traits
