@@ -8,6 +8,7 @@ profiler's three names from here.
 import contextlib
 import functools
 import inspect
+import operator
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -193,6 +194,13 @@ def guard_forward_ad() -> bool:
 
     install_guard(GlobalStateSource().make_guard(GuardBuilder.DUAL_LEVEL))
     return is_forward_ad_on()
+
+
+def pool_without_parity_guards() -> None:
+    """Torch 2.11's floor division of a pool's size asks for the remainder, which Dynamo guards."""
+    from torch import _meta_registrations
+
+    vars(_meta_registrations)["div_rtn"] = operator.floordiv
 
 
 def excuse_repeated_traces() -> None:

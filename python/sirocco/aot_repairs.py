@@ -1,5 +1,6 @@
 """Decompositions that only AOTAutograd needs, where what it traces is not what eager does."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,9 @@ from torch import Tensor
 from sirocco import _torch, aten
 
 type Function = Callable[..., Any]
+
+# FX never drops this op, and so keeps its operand. It compiles to nothing.
+KEEP = torch.ops.aten._assert_tensor_metadata.default
 
 
 def _like_first(x: Tensor, *others: Any, **options: Any) -> Tensor:
@@ -80,11 +84,18 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
 
 
 class Tracing:
-    """The decompositions for one run of AOTAutograd, which also count the random ops traced."""
+    """The decompositions for one run of AOTAutograd, which also count the random ops traced.
 
-    def __init__(self) -> None:
+    For inference they keep the unused ones too. In training, the backward pass would repeat those.
+    """
+
+    def __init__(self, is_inference: bool) -> None:
         self.draws = 0
-        self.decompositions = aten.decompositions() | dict.fromkeys(aten.random_ops(), self._draw)
+        self._keeps_draws = is_inference
+        self._is_drawing = False
+        self.decompositions = aten.decompositions() | {
+            op: functools.partial(self._draw, op) for op in aten.random_ops()
+        }
         self.decompositions[torch.ops.aten.native_dropout.default] = self._drop_out
         for names, layout_of in _LAYOUTS.items():
             for name, overload in (each.split(".") for each in names.split()):
@@ -93,10 +104,22 @@ class Tracing:
                 on_any_device = not name.startswith(_CPU_ONLY)
                 self.decompositions[op] = _with_eagers_layout(compute, layout_of, on_any_device)
 
-    def _draw(self, *args: Any, **kwargs: Any) -> Any:
+    def _draw(self, op: Function, *args: Any, **kwargs: Any) -> Any:
+        if self._is_drawing:
+            return NotImplemented
         self.draws += 1
-        return NotImplemented
+        if not self._keeps_draws:
+            return NotImplemented
+        self._is_drawing = True
+        try:
+            results = op(*args, **kwargs)
+        finally:
+            self._is_drawing = False
+        KEEP(results if isinstance(results, Tensor) else results[0])
+        return results
 
     def _drop_out(self, *args: Any) -> Any:
         results = _dropout(*args)
-        return self._draw() if results is NotImplemented else results
+        if results is NotImplemented:
+            return self._draw(torch.ops.aten.native_dropout.default, *args)
+        return results

@@ -20,6 +20,9 @@ type BoxedFunction = Callable[[list[Any]], Any]
 
 _UNFOLD_INVERSE = torch.ops.aten.unfold_backward.default
 
+# torch.compile imports this module before it traces.
+_torch.pool_without_parity_guards()
+
 
 def compile_graph(
     module: GraphModule,
@@ -54,7 +57,7 @@ class _Compilation:
         self._name = name
         self._options = options
         self._break = _torch.graph_break(module)
-        self._tracing = Tracing()
+        self._tracing = Tracing(is_inference=not torch.is_grad_enabled())
         self._copies_to_inputs = False
         self._weights: list[int] = []  # The places of the inputs that stay fixed.
         self._bare: _native.Program | None = None

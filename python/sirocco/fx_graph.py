@@ -12,6 +12,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from sirocco import _native, _torch, aten
+from sirocco.aot_repairs import KEEP
 from sirocco.checking import new_recorder
 from sirocco.errors import Unsupported
 from sirocco.graph import Origin
@@ -63,7 +64,7 @@ def record_fx(
                 if not isinstance(example, _NUMBERS):
                     args, kwargs = map_arg((node.args, node.kwargs), load)
                     values[node] = recorder.apply(
-                        node.target, args, kwargs, example, _used(node), origin
+                        node.target, args, kwargs, example, _used(node), origin, _is_idle_draw(node)
                     )
             except Unsupported as error:
                 raise Unsupported(f"{origin}: {error}") from error
@@ -85,6 +86,10 @@ def _example(placeholder: Node) -> Any:
 
 def _used(node: Node) -> set[Any]:
     return {user.args[1] for user in node.users if user.target is operator.getitem}
+
+
+def _is_idle_draw(node: Node) -> bool:
+    return node.target in aten.random_ops() and all(user.target is KEEP for user in node.users)
 
 
 def op_of(node: Node) -> Any:

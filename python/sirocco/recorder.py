@@ -98,6 +98,7 @@ class Recorder:
         example: Any,
         used: Collection[int],
         origin: Origin,
+        is_idle_draw: bool = False,
     ) -> Any:
         """Gives what stands for the result. Of several results, only the `used` ones are there."""
         self._graph.builder.set_origin(*origin)
@@ -105,7 +106,8 @@ class Recorder:
         try:
             return self.compile(entry, args, kwargs, example, used)
         except aten.NoRule as refusal:
-            return self.call_host(op, entry, args, kwargs, example, used, origin, refusal)
+            call = op, entry, args, kwargs, example, used
+            return self.call_host(*call, origin, refusal, is_idle_draw)
 
     def compile(
         self,
@@ -132,9 +134,10 @@ class Recorder:
         used: Collection[int],
         origin: Origin,
         refusal: aten.NoRule,
+        is_idle_draw: bool = False,
     ) -> Any:
-        """The other half."""
-        if self._options.strict:
+        """The other half. An idle draw only moves the random stream, so `strict` allows it."""
+        if self._options.strict and not is_idle_draw:
             raise Unsupported(f"it would be a host call: {refusal}") from refusal
         if not entry.runs_on_host(args):
             raise Unsupported(str(refusal)) from refusal

@@ -169,3 +169,21 @@ def test_a_failure_inside_the_compiler(monkeypatch, device):
         assert_same(compiled(lambda x: x + 1, strict=False)(x), x + 1)
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         compiled(lambda x: x + 2)(x)
+
+
+@through_both
+@torch.no_grad()
+def test_strict_allows_a_draw_that_only_moves_the_stream(compiled, device):
+    def function(x):
+        torch.rand([])
+        torch.randn_like(x)
+        return x.sin()
+
+    x = sample(4, device=device)
+    outcomes = []
+    for each in (compiled(function), function):
+        torch.manual_seed(0)
+        outcomes.append((each(x), torch.rand(3), torch.rand_like(x)))
+    assert_same(*outcomes)
+    with pytest.raises(Exception, match=r"rand.*host call"):
+        compiled(lambda x: x + torch.rand_like(x))(x)

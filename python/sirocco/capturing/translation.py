@@ -197,7 +197,7 @@ class Translation:
             values = recorder.compile(*call)
         except aten.NoRule as refusal:
             self._before_host_call(step)
-            values = recorder.call_host(step.op, *call, self._origin, refusal)
+            values = recorder.call_host(step.op, *call, self._origin, refusal, _is_idle_draw(step))
         self._bind(step.results, values)
 
     def _literal(self, tensor: torch.Tensor, handle: Handle) -> None:
@@ -347,6 +347,10 @@ class Translation:
 
 def _is_guarded_read(step: Step) -> bool:
     return step.traits.role is Role.READ and not isinstance(step.results, Computed)
+
+
+def _is_idle_draw(step: Step) -> bool:
+    return step.traits.draws and not any(x.is_used for x in handles_in(step.results))
 
 
 def _used(results: Any) -> list[int]:
