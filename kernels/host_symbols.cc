@@ -21,8 +21,9 @@ float LogGammaF(float x) {
 }
 
 // A half travels in the low bits of a float's register.
-template <DType kHalf>
-float Narrow(float value) {
+// LLVM asks to narrow a double only where going through f32 gives the same.
+template <DType kHalf, typename Wide>
+float Narrow(Wide value) {
   return std::bit_cast<float>(
       static_cast<uint32_t>(Scalar::FromDouble(value, kHalf).Bits()));
 }
@@ -109,8 +110,9 @@ void* FindHostSymbol(absl::string_view name) {
       {"memmove", Address(::memmove)},
       {"memset", Address(::memset)},
       {"__extendhfsf2", Address(WidenF16)},
-      {"__truncsfhf2", Address(Narrow<DType::kF16>)},
-      {"__truncsfbf2", Address(Narrow<DType::kBF16>)},
+      {"__truncsfhf2", Address(Narrow<DType::kF16, float>)},
+      {"__truncdfhf2", Address(Narrow<DType::kF16, double>)},
+      {"__truncsfbf2", Address(Narrow<DType::kBF16, float>)},
   };
   for (const HostSymbol& symbol : kSymbols) {
     if (symbol.name == name) return symbol.address;

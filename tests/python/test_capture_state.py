@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from harness import assert_same, counting
+from harness import assert_same, counting, sample
 from torch import nn
 
 import sirocco
@@ -145,6 +145,15 @@ def test_equal_numbers(device):
     fast, x = sirocco.capture(function, strict=True), torch.tensor([True], device=device)
     for number in (1, 1.0, True, 0.0, -0.0, 2.5, 1, True, -0.0):
         assert_same(fast(x, number), function(x, number))
+
+
+def test_a_varying_zero_is_rounded_to_half(device):
+    def function(x, count):
+        return x * 2 > -0.0 * count
+
+    fast, x = sirocco.capture(function, strict=True), sample(5, dtype=torch.half, device=device)
+    for count in (2, 3, -4):
+        assert_same(fast(x, count), function(x, count))
 
 
 def test_cached_values(x):
