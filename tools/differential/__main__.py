@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import gc
 import sys
 import time
 
@@ -23,6 +24,7 @@ def main() -> int:
 
     faulthandler.enable()
     torch.set_num_threads(1)
+    gc.freeze()  # Each full collection would otherwise walk all of torch.
     campaign = Campaign(Compile if options.compile else Capture, shrinks=not options.no_shrink)
     failed, start = [], time.process_time()
     for seed in range(options.seed, options.seed + options.programs):

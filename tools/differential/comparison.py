@@ -10,6 +10,7 @@ from differential.program import APPROXIMATE
 
 # Sirocco's functions are within 3 ulp of the truth, and eager's within 1.
 _ULPS = 4
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # By their bytes.
 
 
 class Difference(NamedTuple):
@@ -52,6 +53,8 @@ def _properties(got: Any, want: Any, approximate: bool) -> Iterator[tuple[str, o
     yield "dtype", got.dtype, want.dtype
     yield "shape", got.shape, want.shape
     yield "strides", _strides(got), _strides(want)
+    if _has_same_bits(got, want):
+        return
     wrong = ~_agrees(got, want, approximate)
     if wrong.any():
         place = tuple(wrong.nonzero()[0].tolist())
@@ -62,6 +65,12 @@ def _strides(x: Tensor) -> list[int | None]:
     """Those that address something."""
     pairs = zip(x.shape, x.stride(), strict=True)
     return [stride if size > 1 and x.numel() else None for size, stride in pairs]
+
+
+def _has_same_bits(got: Tensor, want: Tensor) -> bool:
+    """A quick answer for the usual case."""
+    bits = _INTEGERS[want.itemsize]
+    return torch.equal(got.view(bits), want.view(bits))
 
 
 def _agrees(got: Tensor, want: Tensor, approximate: bool) -> Tensor:

@@ -1,5 +1,6 @@
 """What the random programs call. These functions keep a program's answer defined to the bit."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -12,10 +13,9 @@ _SPECIAL_FLOATS = (math.nan, math.inf, -math.inf, 0.0, -0.0, 0.5, 2.5, 1e-40, 65
 
 def sample(shape: Sequence[int], dtype: torch.dtype, layout: str, seed: int) -> Tensor:
     """An odd seed mixes in special values."""
-    generator = torch.Generator().manual_seed(seed)
 
     def dense(*sizes: int) -> Tensor:
-        return _values(sizes, dtype, generator, special=seed % 2 == 1)
+        return _values(sizes, dtype, seed).clone()
 
     match layout if shape else "dense":
         case "transposed":
@@ -33,9 +33,9 @@ def sample(shape: Sequence[int], dtype: torch.dtype, layout: str, seed: int) -> 
     return dense(*shape)
 
 
-def _values(
-    shape: Sequence[int], dtype: torch.dtype, generator: torch.Generator, special: bool
-) -> Tensor:
+@functools.lru_cache  # Each is wanted twice, for eager and for Sirocco.
+def _values(shape: tuple[int, ...], dtype: torch.dtype, seed: int) -> Tensor:
+    generator = torch.Generator().manual_seed(seed)
     values = torch.randn(shape, dtype=torch.float64, generator=generator) * 3
     if dtype == torch.bool:
         return values > 0
@@ -44,7 +44,7 @@ def _values(
     else:
         values = (values * 3).long()
         edges = torch.tensor([0, 1, -1, torch.iinfo(dtype).min, torch.iinfo(dtype).max])
-    if special:
+    if seed % 2:
         picks = torch.randint(3 * len(edges), shape, generator=generator)
         values = torch.where(picks < len(edges), edges[picks % len(edges)], values)
     return values.to(dtype)
