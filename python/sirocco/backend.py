@@ -75,7 +75,7 @@ class _Compilation:
                 _torch.is_plain(example) or _torch.is_stand_in(example)
             ):
                 raise Unsupported("an input is a subclass, or is not a plain strided tensor")
-        dynamo_graph.refuse_overlapping_writes(self._module)
+        dynamo_graph.refuse_what_eager_rejects(self._module)
         dynamo_graph.remove_idle_dropouts(self._module)
         if self._options.freeze:
             self._weights = freezing.find_weights(self._module, example_inputs)

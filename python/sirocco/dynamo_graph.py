@@ -1,7 +1,7 @@
 """Looks at Dynamo's graph for what AOTAutograd would get wrong."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,12 @@ from sirocco.errors import Unsupported
 
 _AUGMENTED = "add and floordiv lshift mod mul or pow rshift sub truediv xor"
 _IN_PLACE_OPERATORS = frozenset(getattr(operator, f"i{name}") for name in _AUGMENTED.split())
+# Eager lets no operand of these share memory with what they write.
+_INDEXED_NAMES = """
+    cat gather index_add index_copy index_fill index_put index_reduce index_select put scatter
+    scatter_add scatter_reduce take
+"""
+_INDEXED = frozenset(_INDEXED_NAMES.split())
 
 
 def remove_idle_dropouts(module: GraphModule) -> None:
@@ -34,44 +40,78 @@ def remove_idle_dropouts(module: GraphModule) -> None:
     module.recompile()
 
 
-def refuse_overlapping_writes(module: GraphModule) -> None:
-    """Eager raises for these, and AOTAutograd would give them a meaning."""
+def refuse_what_eager_rejects(module: GraphModule) -> None:
+    """Eager raises for these calls, and AOTAutograd would give them a meaning."""
     for node in module.graph.nodes:
-        written, read = _operands_of_write(node)
-        if not (isinstance(written, Tensor) and _torch.is_strided(written)):
+        if node.op not in ("call_function", "call_method"):
             continue
-        sharers = [x for x in read if isinstance(x, Tensor) and _torch.same_storage(x, written)]
-        if _is_broadcast(written) or any(_overlaps_in_part(written, x) for x in sharers):
-            name = getattr(node.target, "__name__", node.target)
+        name = getattr(node.target, "__name__", str(node.target))
+        if name.endswith("max_pool1d"):
+            result = _examples(node)
+            if isinstance(result, Tensor) and not result.is_floating_point():
+                raise Unsupported("max_pool1d takes no integers")
+        elif (write := _write_of(node, name)) and write.overlaps_itself():
             raise Unsupported(
                 f"{name} writes memory that it reads or writes as another element too"
             )
 
 
-def _operands_of_write(node: Node) -> tuple[Any, list[Any]]:
-    """The examples of what a pointwise op or a copy writes, if it does, and of what it reads."""
+class _Write(NamedTuple):
+    """The examples of what a call writes and reads."""
 
-    def examples() -> Any:
-        return map_arg(node.args, lambda each: each.meta.get("example_value"))
+    target: Any
+    operands: list[Any]
+    is_pointwise: bool  # Then each element may be read just where it is written.
 
-    if isinstance(node.kwargs.get("out"), Node) and _is_pointwise(
-        getattr(node.target, "__name__", "")
-    ):
-        out: Any = node.kwargs["out"]
-        return out.meta.get("example_value"), list(examples())
-    if node.target is operator.setitem:
-        base, index, source = examples()
-        indices = index if isinstance(index, tuple) else (index,)
-        is_view = not any(isinstance(each, Tensor | list) for each in indices)
-        is_shared = all(isinstance(x, Tensor) for x in (base, source)) and _torch.same_storage(
-            base, source
+    def overlaps_itself(self) -> bool:
+        target = self.target
+        if not (isinstance(target, Tensor) and _torch.is_strided(target)):
+            return False
+        return _is_broadcast(target) or any(
+            _spans_meet(target, x) and not (self.is_pointwise and _same_places(target, x))
+            for x in _sharers(target, self.operands)
         )
-        return (base[index], [source]) if is_view and is_shared else (None, [])
-    name = node.target if node.op == "call_method" and isinstance(node.target, str) else ""
-    if node.target in _IN_PLACE_OPERATORS or (name.endswith("_") and _is_pointwise(name[:-1])):
-        written, *read = examples()
-        return written, read
-    return None, []
+
+
+def _examples(nest: Any) -> Any:
+    return map_arg(nest, lambda each: each.meta.get("example_value"))
+
+
+def _sharers(x: Tensor, nest: Any) -> list[Tensor]:
+    if isinstance(nest, list | tuple):
+        return [found for item in nest for found in _sharers(x, item)]
+    return [nest] if isinstance(nest, Tensor) and _torch.same_storage(x, nest) else []
+
+
+def _write_of(node: Node, name: str) -> _Write | None:
+    if node.target is operator.setitem:
+        return _assignment(*_examples(node.args))
+    if isinstance(node.kwargs.get("out"), Node):
+        kwargs = dict(_examples(node.kwargs))
+        out, operands = kwargs.pop("out"), [*_examples(node.args), *kwargs.values()]
+        is_checked = _is_pointwise(name) or name in _INDEXED
+        return _Write(out, operands, _is_pointwise(name)) if is_checked else None
+    stem = name[:-1] if name.endswith("_") else ""
+    if node.target in _IN_PLACE_OPERATORS or _is_pointwise(stem) or stem in _INDEXED:
+        target, *operands = _examples([*node.args, *node.kwargs.values()])
+        return _Write(target, operands, stem not in _INDEXED)
+    return None
+
+
+def _assignment(base: Any, index: Any, source: Any) -> _Write | None:
+    indices = index if isinstance(index, tuple) else (index,)
+    if not (isinstance(base, Tensor) and _sharers(base, [indices, source])):
+        return None
+    # Eager takes the slices first, and leaves whole the axes that tensors and lists index.
+    slices: list[Any] = []
+    for each in indices:
+        if isinstance(each, Tensor) and each.dim() == 0:
+            return None  # Its value picks the view.
+        is_mask = isinstance(each, Tensor) and each.dtype == torch.bool
+        is_advanced = isinstance(each, Tensor | list)
+        slices += [slice(None)] * (each.dim() if is_mask else 1) if is_advanced else [each]
+    is_copy = not any(isinstance(each, Tensor | list) for each in indices)
+    return _Write(base[tuple(slices)], [indices, source], is_copy)
 
 
 def _is_pointwise(name: str) -> bool:
@@ -110,8 +150,11 @@ def _dense_span(x: Tensor) -> range:
     return range(start * x.itemsize, (start + count) * x.itemsize)
 
 
-def _overlaps_in_part(a: Tensor, b: Tensor) -> bool:
+def _spans_meet(a: Tensor, b: Tensor) -> bool:
     first, second = _dense_span(a), _dense_span(b)
-    if first and first == second:
-        return [stride for stride, _ in _axes(a)] != [stride for stride, _ in _axes(b)]
     return max(first.start, second.start) < min(first.stop, second.stop)
+
+
+def _same_places(a: Tensor, b: Tensor) -> bool:
+    strides = [[stride for stride, _ in _axes(each)] for each in (a, b)]
+    return _dense_span(a) == _dense_span(b) and strides[0] == strides[1]

@@ -128,12 +128,28 @@ def shifts(x):
     x[1:] = x[:-1]
 
 
+def permutes(x):
+    x[torch.tensor([2, 0, 1])] = x
+
+
+def indexes_by_itself(x):
+    places = (x[0] > 0).long()
+    places[places[:2]] = 1
+    return places
+
+
 @pytest.mark.filterwarnings("ignore::sirocco.FallbackWarning")
 @pytest.mark.parametrize(
     "function",
     [
         shifts,
-        lambda x: x[1:].add_(x[:-1]),
+        permutes,
+        indexes_by_itself,
+        lambda x: x[1:].add_(other=x[:-1]),
+        lambda x: x.scatter_(0, (x > 0).long(), x),
+        lambda x: x.index_add_(0, torch.tensor([2, 0, 1]), x),
+        lambda x: torch.index_select(x, 0, torch.tensor([2, 0, 1]), out=x),
+        lambda x: torch.cat([x[1:], x[:1]], out=x),
         lambda x: x.mul_(x.t()),
         lambda x: (x[0] + 1).expand(2, 3).relu_(),
     ],
@@ -141,6 +157,22 @@ def shifts(x):
 def test_a_write_that_overlaps_itself(function):
     with pytest.raises(RuntimeError, match="a single memory location"):
         compiled(function, strict=False)(sample(3, 3))
+
+
+def test_a_write_that_only_shares_storage_is_compiled():
+    def function(x, order):
+        x[0, order] = x[1]
+        x[1].scatter_(0, order, x[2])
+        return x.mul_(x)
+
+    x, order = sample(3, 3), torch.tensor([2, 0, 1])
+    assert_same(compiled(function)(x.clone(), order), function(x, order))
+
+
+@pytest.mark.filterwarnings("ignore::sirocco.FallbackWarning")
+def test_a_pool_of_integers():
+    with pytest.raises(RuntimeError, match="not implemented for 'Long'"):
+        compiled(lambda x: F.max_pool1d(x, 2), strict=False)(torch.arange(8).view(2, 4))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import EXACT, assert_same, check, sample
+from harness import EXACT, assert_same, captured, check, compiled, sample
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -265,6 +265,19 @@ def test_attention(dtype, device):
 def run_table(graph, *args):
     program, _ = compile_fx(graph, "test", Options(strict=True))
     return program(*args)
+
+
+@pytest.mark.parametrize("length", [3, 40])
+def test_attention_on_numbers_that_are_not_finite(length):
+    """Each head has one such number. Eager's own kernel drops a short row that is all NaN."""
+    specials = [math.nan, math.inf, -math.inf, 3e38]
+    operands = [sample(4, 4, length, size) for size in (4, 4, 4, length)]
+    for place, operand in enumerate(operands):
+        operand[place, :, 1, 0] = torch.tensor(specials)
+    expected = F.scaled_dot_product_attention(*operands)
+    expected[0, 0, 1] = math.nan
+    for front in (captured, compiled):
+        assert_same(front(F.scaled_dot_product_attention)(*operands), expected)
 
 
 def test_linear_left_whole(device):
