@@ -83,6 +83,7 @@ class Wiring:
     views: list[bool] = field(default_factory=list)
     numbers: list[bool] = field(default_factory=list)  # May be empty if none is.
     written: list[int] = field(default_factory=list)
+    axis_orders: list[tuple[int, list[int]]] = field(default_factory=list)  # By position in inputs.
     results: list[int] = field(default_factory=list)
     host_calls: list[HostCall] = field(default_factory=list)
 

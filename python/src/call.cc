@@ -47,6 +47,18 @@ bool SameType(const DLTensor& a, const DLTensor& b) {
           a.device.device_id == b.device.device_id);
 }
 
+// The core ignores the stride of an axis of size 1. Eager does not: where that
+// axis lies among the others can decide the layout of a result.
+bool HasOrder(const DLTensor& tensor, const std::vector<size_t>& order) {
+  if (std::cmp_not_equal(tensor.ndim, order.size())) return true;
+  const auto is_misplaced = [&](size_t outer, size_t inner) {
+    const int64_t gap = tensor.strides[outer] - tensor.strides[inner];
+    return tensor.shape[inner] == 1 ? gap < 0
+                                    : tensor.shape[outer] == 1 && gap <= 0;
+  };
+  return std::ranges::adjacent_find(order, is_misplaced) == order.end();
+}
+
 bool IsRefusal(const sirocco_status* status) {
   if (status == nullptr) return false;
   const auto code = sirocco_status_code(status);
@@ -82,6 +94,13 @@ sirocco_status* Call::Run(decltype(sirocco_program_run) run,
   absl::FixedArray<double> reals(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     Import(At(wiring_.inputs[i]), inputs[i], reals[i]);
+  }
+  for (const auto& [input, order] : wiring_.axis_orders) {
+    if (inputs[input].is_tensor && !HasOrder(inputs[input].tensor, order)) {
+      return sirocco_status_new(
+          SIROCCO_MISMATCH,
+          "an input's axis of size 1 has moved among its other axes");
+    }
   }
   sirocco_status* status = Serve([&](const sirocco_host* host) {
     sirocco_status* outcome = run(program, inputs.data(), inputs.size(), host);

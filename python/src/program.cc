@@ -1,5 +1,6 @@
 #include "python/src/program.h"
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -24,6 +25,8 @@ Wiring ToWiring(nb::handle from) {
       .views = nb::cast<std::vector<bool>>(from.attr("views")),
       .numbers = nb::cast<std::vector<bool>>(from.attr("numbers")),
       .written = nb::cast<std::vector<size_t>>(from.attr("written")),
+      .axis_orders =
+          nb::cast<decltype(Wiring::axis_orders)>(from.attr("axis_orders")),
       .host_calls = Objects(from.attr("host_calls"))};
   const auto all_below = [](const std::vector<size_t>& places, size_t end) {
     return std::ranges::all_of(places,
@@ -36,6 +39,11 @@ Wiring ToWiring(nb::handle from) {
       !all_below(wiring.written, given) || !all_below(wiring.inputs, given) ||
       !all_below(wiring.results, given + wiring.views.size())) {
     throw nb::value_error("the wiring names a place outside the frame");
+  }
+  for (const auto& [input, order] : wiring.axis_orders) {
+    if (input >= wiring.inputs.size() || !all_below(order, order.size())) {
+      throw nb::value_error("the wiring orders axes that are not there");
+    }
   }
   return wiring;
 }

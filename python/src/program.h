@@ -1,6 +1,7 @@
 // A compiled graph as a Python callable.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -23,6 +24,8 @@ struct Wiring {
   // For each of them too, or for none, whether it becomes a Python number.
   std::vector<bool> numbers;
   std::vector<size_t> written;  // The places of the inputs that change.
+  // Some of the graph's inputs, each with the order that its axes must have.
+  std::vector<std::pair<size_t, std::vector<size_t>>> axis_orders;
   // Each takes its operands and the frame, and gives a list of tensors.
   std::vector<nb::object> host_calls;
 };

@@ -169,3 +169,25 @@ def test_modules_made_once_dynamo_has_begun_to_count_them(device):
     with counting() as counts:
         others = [(nn.Identity(), assert_same(fast(x), x.relu())) for _ in range(3)]
     assert counts["kernel_launches"] == len(others)
+
+
+@pytest.mark.parametrize("sides", [[4], [4, 5, 6]], ids=["fixed", "varying"])
+def test_the_place_of_an_axis_of_size_1_decides_a_layout(device, sides):
+    weight = torch.ones(3, 1, 1, 1, device=device)
+
+    def f(image):
+        return torch.conv2d(image, weight)
+
+    fast = sirocco.capture(f, strict=True)
+    for layout in (torch.contiguous_format, torch.channels_last, torch.contiguous_format):
+        for side in sides * 2:
+            gray = torch.empty(2, 1, side, side, device=device, memory_format=layout).fill_(2)
+            assert_same(fast(gray), f(gray))
+
+
+def test_the_stride_of_an_axis_of_size_1_may_grow(device):
+    fast = sirocco.capture(lambda x: x + 1, strict=True)
+    with counting() as counts:
+        for length in range(2, 9):
+            assert fast(torch.zeros(1, length, device=device)[:, -2:]).tolist() == [[1, 1]]
+    assert counts["graphs_compiled"] == 1

@@ -43,3 +43,15 @@ def test_a_write_before_an_error_raises_the_version():
         fast(x, torch.tensor([3]))
     assert x.tolist() == [2.0] * 3
     assert x._version > version
+
+
+def test_a_result_shares_memory_with_its_view_as_another_dtype(device):
+    def f(x):
+        y = x + 1
+        return y, y.view(torch.uint8)
+
+    fast = sirocco.capture(f)
+    for _ in range(3):
+        signed, unsigned = fast(torch.zeros(3, dtype=torch.int8, device=device))
+        signed.fill_(-1)
+        assert unsigned.tolist() == [255] * 3

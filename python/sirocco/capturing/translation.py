@@ -16,6 +16,7 @@ from sirocco.capturing.symbols import Solution, Symbols, ValueGuard
 from sirocco.capturing.trace import Handle, Step, Trace, handles_in
 from sirocco.checking import new_recorder
 from sirocco.errors import Error, Unsupported
+from sirocco.forms import stride_order
 from sirocco.graph import CPU, Origin, Spec, Value
 from sirocco.options import Options
 from sirocco.sizes import Example, Real
@@ -68,6 +69,7 @@ class Translation:
                 self._graph.call("require", *guard[:3], "a size or an integer has left its range")
         self._record_steps()
         with self._at("a result", NOWHERE):
+            self._check_aliases(handles_in(list(results)))
             values = list(map(self._output, results))
         return self._recorder.finish(values)
 
@@ -84,6 +86,9 @@ class Translation:
                 item.value = recorder.add_input(given.name, self._example(item), place, group)
                 if given.is_fixed:
                     recorder.fix(item.value)
+                if type(item.value) is Value and _may_hide_an_axis(item):
+                    order = stride_order(given.value.shape, given.value.stride())
+                    recorder.wiring.axis_orders.append((len(recorder.wiring.inputs) - 1, order))
 
     def _record_steps(self) -> None:
         steps = self._trace.steps
@@ -101,11 +106,17 @@ class Translation:
                 with self._at(step.name, step.place):
                     self._record(step)
 
+    def _check_aliases(self, results: Sequence[Handle]) -> None:
+        """The host makes its views of a copy, so the caller must see nothing else of the memory."""
+        owners = {each.owner for each in results}
+        storages = [self._trace.aliases.get(owner, owner) for owner in owners]
+        if any(each.given is not None for each in map(self._trace.aliases.get, owners) if each):
+            raise Unsupported("it views an input as another dtype")
+        if len(set(storages)) < len(storages):
+            raise Unsupported("it views another result as another dtype")
+
     def _output(self, result: Any) -> Any:
-        if type(result) is Handle:
-            if self._trace.aliases.get(result.owner, result).given is not None:
-                raise Unsupported("it views an input as another dtype")
-        elif isinstance(result, Computed):
+        if isinstance(result, Computed):
             # A float that was passed in has no storage to deliver.
             return Real(lambda _: self._graph("cast", self._number(result), result.dtype))
         return self._load(result)
@@ -343,6 +354,12 @@ class Translation:
             args = [holds, *self._saved_generators]
             holds = self._host(effects.rewind_unless, args, {}, _scalar(torch.bool, holds.device))
         self._graph.call("expect", holds, problem)
+
+
+def _may_hide_an_axis(x: Handle) -> bool:
+    """Whether it may have an axis of size 1, whose stride the graph does not check."""
+    shape = x.now().shape
+    return x.rank > 1 and 0 not in shape and (x.varies or 1 in shape)
 
 
 def _is_guarded_read(step: Step) -> bool:
