@@ -1,8 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(Sirocco VERSION 0.1.0 LANGUAGES CXX)
+project(Sirocco VERSION 0.1.0 LANGUAGES NONE)
 
 option(SIROCCO_BUILD_TESTS "Build the C++ tests" ON)
 
+include(cmake/system_packages.cmake)
 include(cmake/toolchain.cmake)
 include(cmake/fetch.cmake)
 include(cmake/dependencies.cmake)
@@ -49,27 +50,25 @@ include(cmake/schema.cmake)
 sirocco_add_library(sirocco_files SOURCES ${files_sources} LINK sirocco_runtime)
 target_link_libraries(sirocco_files PRIVATE sirocco_schema ${SIROCCO_ZLIB})
 
-if(c_api_sources)
-  add_library(sirocco_c_api OBJECT ${c_api_sources})
-  target_link_libraries(sirocco_c_api PUBLIC sirocco_files)
-  set_target_properties(sirocco_c_api PROPERTIES CXX_VISIBILITY_PRESET default)
+add_library(sirocco_c_api OBJECT ${c_api_sources})
+target_link_libraries(sirocco_c_api PUBLIC sirocco_files)
+set_target_properties(sirocco_c_api PROPERTIES CXX_VISIBILITY_PRESET default)
 
-  # Only the C ABI is exported, so a host's own LLVM or Abseil never meets ours.
-  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
-  add_library(sirocco SHARED)
-  target_link_libraries(sirocco PRIVATE sirocco_c_api
-    PUBLIC $<BUILD_INTERFACE:sirocco_dlpack>)
-  target_include_directories(sirocco INTERFACE
-    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>)
-  target_link_options(sirocco PRIVATE
-    LINKER:--version-script=${exports} LINKER:--exclude-libs,ALL LINKER:-z,defs)
-  set_target_properties(sirocco PROPERTIES LINK_DEPENDS ${exports}
-    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# Only the C ABI is exported, so a host's own LLVM or Abseil never meets ours.
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+add_library(sirocco SHARED cmake/arc4random.cc)
+target_link_libraries(sirocco PRIVATE sirocco_c_api
+  PUBLIC $<BUILD_INTERFACE:sirocco_dlpack>)
+target_include_directories(sirocco INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>)
+target_link_options(sirocco PRIVATE
+  LINKER:--version-script=${exports} LINKER:--exclude-libs,ALL LINKER:-z,defs)
+set_target_properties(sirocco PROPERTIES LINK_DEPENDS ${exports}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
-  include(cmake/command.cmake)
-  include(cmake/install.cmake)
-  include(cmake/python_package.cmake)
-endif()
+include(cmake/command.cmake)
+include(cmake/install.cmake)
+include(cmake/python_package.cmake)
 
 add_executable(op_reference EXCLUDE_FROM_ALL tools/op_reference.cc)
 target_link_libraries(op_reference PRIVATE sirocco_symbolic)

@@ -8,11 +8,8 @@ else()
 endif()
 set(SIROCCO_FETCH_DIR ${user_cache}/sirocco-build
   CACHE PATH "Where fetched sources and headers are kept")
-
-function(sirocco_missing debian_package)
-  message(FATAL_ERROR "Sirocco needs the Debian package ${debian_package}. "
-    "Run `apt-get install ${debian_package}`, or `tools/dev setup` for everything.")
-endfunction()
+set(SIROCCO_SITE_PACKAGES ""
+  CACHE PATH "Another environment's packages, whose headers need then not be fetched")
 
 # Runs COMMAND in an empty folder, then keeps its subfolder KEEP as
 # SIROCCO_FETCH_DIR/<name>. An interrupted fetch leaves nothing under that name.
@@ -36,11 +33,12 @@ function(sirocco_fetch name)
   file(REMOVE_RECURSE ${scratch})
 endfunction()
 
-# Sets `result` to a folder that holds `file`: `folder` in the build's Python
-# environment if it is there, and otherwise a copy taken from the wheel.
-function(sirocco_find_in_wheel result wheel version folder file)
-  foreach(root IN LISTS python_path)
-    if(EXISTS ${root}/${folder}/${file})
+# Sets `result` to `folder` of a wheel: where that version of it is installed
+# already, and otherwise in a copy.
+function(sirocco_find_in_wheel result wheel version folder)
+  string(REPLACE - _ distribution ${wheel})
+  foreach(root IN LISTS SIROCCO_SITE_PACKAGES python_path)
+    if(EXISTS ${root}/${distribution}-${version}.dist-info)
       set(${result} ${root}/${folder} PARENT_SCOPE)
       return()
     endif()

@@ -3,9 +3,6 @@
 # which works as a PYTHONPATH and follows edits to the Python files.
 
 file(GLOB_RECURSE native_sources CONFIGURE_DEPENDS python/src/*.cc)
-if(NOT native_sources)
-  return()
-endif()
 
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed)

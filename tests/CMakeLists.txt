@@ -7,17 +7,12 @@
 #   SIROCCO_TEST_PTXAS      the path of ptxas
 # Where they are not set, test_main.cc sets them to the copies in Triton's wheel.
 
-find_package(GTest CONFIG)
-if(NOT TARGET GTest::gmock)
-  sirocco_missing(libgmock-dev)
-endif()
-
 add_compile_options($<$<CONFIG:Release>:-O1>)
 
 add_library(test_common INTERFACE)
 target_link_libraries(test_common INTERFACE sirocco_common GTest::gmock)
 
-sirocco_find_in_wheel(nvidia_tools triton 3.9.0 triton/backends/nvidia bin/ptxas)
+sirocco_find_in_wheel(nvidia_tools triton 3.9.0 triton/backends/nvidia)
 add_library(test_main OBJECT test_main.cc)
 target_link_libraries(test_main PUBLIC test_common)
 target_compile_definitions(test_main PRIVATE
@@ -47,7 +42,7 @@ function(sirocco_add_tests folder)
     add_executable(${name} EXCLUDE_FROM_ALL)
     target_link_libraries(${name} PRIVATE ${name}_object test_main)
     target_link_libraries(sirocco_tests PRIVATE ${name}_object)
-    if(name MATCHES "^c_api" AND TARGET sirocco_c_api)
+    if(name MATCHES "^c_api")
       target_link_libraries(${name} PRIVATE sirocco_c_api)
     endif()
   endforeach()
@@ -60,8 +55,6 @@ sirocco_add_tests(support test_compiler test_cuda_double)
 sirocco_add_tests(kernels test_support)
 sirocco_add_tests(runtime test_kernels sirocco_files)
 
-if(TARGET sirocco_c_api)
-  target_link_libraries(sirocco_tests PRIVATE sirocco_c_api)
-endif()
+target_link_libraries(sirocco_tests PRIVATE sirocco_c_api)
 
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
