@@ -6,12 +6,18 @@ enable_testing()
 
 find_package(Sirocco 0.1 REQUIRED)
 
+add_executable(manual manual.cc)
+target_compile_features(manual PRIVATE cxx_std_20)
+target_link_libraries(manual PRIVATE Sirocco::sirocco)
+
 add_executable(scale_rows scale_rows.c)
 target_compile_features(scale_rows PRIVATE c_std_11)
+target_link_libraries(scale_rows PRIVATE Sirocco::sirocco)
+
 add_executable(transformer_block transformer_block.cc)
 target_compile_features(transformer_block PRIVATE cxx_std_20)
+target_link_libraries(transformer_block PRIVATE Sirocco::sirocco)
 
-foreach(example scale_rows transformer_block)
-  target_link_libraries(${example} PRIVATE Sirocco::sirocco)
+foreach(example manual scale_rows transformer_block)
   add_test(NAME ${example} COMMAND ${example})
 endforeach()

@@ -3,16 +3,20 @@
 
 from sirocco.capturing.captured import capture
 from sirocco.errors import Error, FallbackWarning, IndexOutOfRange, Unsupported, WrongResult
-from sirocco.explanation import Explanation, explain
-from sirocco.files import load, save
+from sirocco.explanation import CompiledGraph, Explanation, Kernel, explain
+from sirocco.files import Coverage, Loaded, load, save
 from sirocco.profiling import Profile, profile
 from sirocco.runtime import stats
 
 __all__ = [
+    "CompiledGraph",
+    "Coverage",
     "Error",
     "Explanation",
     "FallbackWarning",
     "IndexOutOfRange",
+    "Kernel",
+    "Loaded",
     "Profile",
     "Unsupported",
     "WrongResult",

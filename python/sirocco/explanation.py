@@ -17,6 +17,8 @@ from sirocco.errors import Error
 
 @dataclass(frozen=True)
 class Kernel:
+    """One piece of machine code."""
+
     name: str
     device: torch.device
     launches: int  # How many steps of its graph's plan run it.
@@ -27,6 +29,8 @@ class Kernel:
 
 @dataclass(frozen=True)
 class CompiledGraph:
+    """A part of the call that runs with no Python, but for its host calls."""
+
     source: str = field(repr=False)  # Statement IR.
     plan: str = field(repr=False)
     kernels: list[Kernel]
@@ -35,6 +39,8 @@ class CompiledGraph:
 
 @dataclass(frozen=True)
 class Explanation:
+    """What `explain` gives. `print` shows it as a report."""
+
     graphs: list[CompiledGraph]
     breaks: list[str]  # Why parts of the call ran in eager PyTorch.
     text: str = field(repr=False)  # What `print` shows.
@@ -42,10 +48,12 @@ class Explanation:
 
     @property
     def kernels(self) -> list[Kernel]:
+        """Those of all the graphs."""
         return [kernel for graph in self.graphs for kernel in graph.kernels]
 
     @property
     def host_calls(self) -> list[str]:
+        """The ops that PyTorch runs in the middle of a graph."""
         return [call for graph in self.graphs for call in graph.host_calls]
 
     def __str__(self) -> str:

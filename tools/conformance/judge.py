@@ -1,4 +1,4 @@
-"""Decides whether a result is eager's, within the bound that docs/pytorch.md gives."""
+"""Decides whether a result is eager's, within the bound that docs/numerics.md gives."""
 
 import contextlib
 import copy

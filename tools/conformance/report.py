@@ -40,7 +40,8 @@ def page(outcomes: dict[str, Outcome], settings: Settings) -> str:
         "--page docs/conformance.md`. -->",
         f"These are the entries of `op_db`, the operator database of torch {torch.__version__}, "
         f"run on the CPU through `{settings.front_end}` and "
-        f"[held to eager](pytorch.md#conformance). Each had up to {settings.samples} contiguous "
+        f"[held to eager](numerics.md#how-it-is-checked). "
+        f"Each had up to {settings.samples} contiguous "
         f"samples and {settings.samples} others in each of {', '.join(settings.dtypes)}: "
         f"{samples} in all. Here a break counts as a host call.",
         summary(outcomes),

@@ -29,6 +29,7 @@ class Loaded(_native.Loaded):
 
     @property
     def coverage(self) -> Coverage:
+        """What `save` said of the file."""
         return Coverage(_native.coverage(self))
 
     def __repr__(self) -> str:
