@@ -32,8 +32,8 @@ endblock()
 add_library(sirocco_abseil INTERFACE)
 target_link_libraries(sirocco_abseil INTERFACE
   absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::function_ref
-  absl::hash absl::inlined_vector absl::span absl::status absl::statusor
-  absl::str_format absl::strings absl::synchronization)
+  absl::hash absl::inlined_vector absl::leak_check absl::span absl::status
+  absl::statusor absl::str_format absl::strings absl::synchronization)
 
 # Protobuf's lite runtime, from Debian's source for the same reasons. It logs
 # nothing, since a failure to parse is reported as a status.

@@ -1,6 +1,7 @@
 #include "runtime/cuda/call.h"
 
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -56,7 +57,7 @@ class CudaCall final : public DeviceCall {
     if (!capturing_) {
       SIROCCO_RETURN_IF_ERROR(
           session_.services().faults->Take(stream_, "an earlier call"));
-      SIROCCO_RETURN_IF_ERROR(context_.Sweep());
+      context_.Sweep();
     }
     SIROCCO_ASSIGN_OR_RETURN(arena_,
                              Reserve(CudaWorkspace::kArena, arena_bytes));
@@ -102,26 +103,63 @@ class CudaCall final : public DeviceCall {
   }
 
  private:
+  // A segment's commands, and all the memory that they need.
+  struct Work {
+    std::shared_ptr<const CudaCommandList> list;
+    CudaBindings bindings;
+  };
+
+  absl::StatusOr<Work> Bind(const Segment& segment,
+                            absl::Span<void* const> pointers) {
+    Work work = {.bindings = {.pointers = pointers}};
+    SIROCCO_ASSIGN_OR_RETURN(
+        work.list, static_cast<const CudaSegment&>(segment).CommandsFor(
+                       session_.services(), pointers));
+    SIROCCO_ASSIGN_OR_RETURN(
+        work.bindings.scratch,
+        Reserve(CudaWorkspace::kScratch, work.list->scratch_bytes()));
+    if (capturing_) session_.KeepForCaller(work.list);
+    return work;
+  }
+
   absl::Status Queue(const Segment& segment, absl::Span<void* const> pointers,
                      LaunchObserver* observer) {
     const CudaContext::Scope scope(context_);
-    SIROCCO_ASSIGN_OR_RETURN(
-        const std::shared_ptr<const CudaCommandList> list,
-        static_cast<const CudaSegment&>(segment).CommandsFor(
-            session_.services(), pointers));
-    CudaBindings bindings = {.pointers = pointers};
-    SIROCCO_ASSIGN_OR_RETURN(bindings.scratch, Reserve(CudaWorkspace::kScratch,
-                                                       list->scratch_bytes()));
-    if (capturing_) session_.KeepForCaller(list);
+    SIROCCO_ASSIGN_OR_RETURN(Work work, Bind(segment, pointers));
+    if (observer != nullptr || !work.list->has_run()) {
+      return QueueEachLaunch(segment, std::move(work), observer);
+    }
+    if (capturing_ || work.list->size() <= 1) {
+      return work.list->Queue(0, work.list->size(), work.bindings, stream_);
+    }
+    SIROCCO_RETURN_IF_ERROR(TakeWorkspace());
+    return workspace_->ReplayerFor(work.list).Run(work.bindings, stream_);
+  }
+
+  // If a library fails to run what it planned, that launch and the later ones
+  // come from a new list, which does without the plan.
+  absl::Status QueueEachLaunch(const Segment& segment, Work work,
+                               LaunchObserver* observer) {
+    const auto attempt = [&](int launch) {
+      return work.list->QueueLaunch(launch, observer == nullptr, work.bindings,
+                                    stream_);
+    };
+    const auto queue = [&](int launch) -> absl::Status {
+      absl::Status status = attempt(launch);
+      if (status.ok() || !work.list->is_refused()) return status;
+      SIROCCO_ASSIGN_OR_RETURN(work, Bind(segment, work.bindings.pointers));
+      return attempt(launch);
+    };
+    const int count = work.list->launch_count();
     if (observer != nullptr) {
-      return QueueObserved(*list, bindings, stream_, capturing_,
+      return QueueObserved(count, queue, stream_, capturing_,
                            session_.services().context, *observer);
     }
-    if (!capturing_ && list->size() > 1 && list->HasRunBefore()) {
-      SIROCCO_RETURN_IF_ERROR(TakeWorkspace());
-      return workspace_->ReplayerFor(list).Run(bindings, stream_);
+    for (int launch = 0; launch < count; ++launch) {
+      SIROCCO_RETURN_IF_ERROR(queue(launch));
     }
-    return list->Queue(0, list->size(), bindings, stream_);
+    work.list->NoteRun();
+    return absl::OkStatus();
   }
 
   absl::Status TakeWorkspace() {

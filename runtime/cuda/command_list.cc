@@ -40,12 +40,13 @@ PerOperand<std::optional<CudaOperand>> OperandsOf(const CudaGemm& gemm) {
 
 PerOperand<std::optional<CudaOperand>> OperandsOf(
     const CudaAttention& attention) {
+  using enum CudnnAttention::Operand;
   PerOperand<std::optional<CudaOperand>> operands;
-  operands[kAttentionQuery] = attention.query.memory;
-  operands[kAttentionKey] = attention.key.memory;
-  operands[kAttentionValue] = attention.value.memory;
-  operands[kAttentionResult] = attention.result.memory;
-  if (attention.bias) operands[kAttentionBias] = attention.bias->memory;
+  operands[kQuery] = attention.query.memory;
+  operands[kKey] = attention.key.memory;
+  operands[kValue] = attention.value.memory;
+  operands[kResult] = attention.result.memory;
+  if (attention.bias) operands[kBias] = attention.bias->memory;
   return operands;
 }
 
@@ -84,6 +85,16 @@ absl::Status CallLibrary(const Command& command, const CudaBindings& bindings,
   }
   return command.library->Run(
       operands, find({.byte_offset = command.workspace_offset}), stream);
+}
+
+// A call fails too, through no fault of the library's, if memory is short or
+// the caller's capture is broken.
+bool IsRefusal(const absl::Status& failure, const CudaDriver& driver,
+               CUstream stream) {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  return !absl::IsResourceExhausted(failure) &&
+         driver.cuStreamIsCapturing(stream, &capture) == CUDA_SUCCESS &&
+         capture != CU_STREAM_CAPTURE_STATUS_INVALIDATED;
 }
 
 }  // namespace
@@ -224,21 +235,18 @@ absl::StatusOr<std::shared_ptr<const CudaCommandList>> CudaCommandList::Resolve(
   const CudaContext::RelaxedScope scope(*services.context);
   std::shared_ptr<CudaCommandList> list(new CudaCommandList);
   list->context_ = services.context;
-  std::vector<int>& ends = list->launch_ends_;
   std::vector<int64_t> scratch_bytes;
   for (const Launch& launch : launches) {
     Resolver resolver(services, launch, in_arena, pointers);
     SIROCCO_RETURN_IF_ERROR(resolver.AddTo(*list));
-    ends.push_back(list->size());
+    list->launch_ends_.push_back(list->size());
     scratch_bytes.push_back(resolver.scratch_bytes());
   }
-  list->SpreadOverLanes(launches, ends, scratch_bytes);
+  list->SpreadOverLanes(launches, scratch_bytes);
   return list;
 }
 
-// `ends` holds where each launch's commands end.
 void CudaCommandList::SpreadOverLanes(absl::Span<const Launch> launches,
-                                      absl::Span<const int> ends,
                                       absl::Span<const int64_t> scratch_bytes) {
   CudaLanes lanes;
   std::array<int64_t, CudaLanes::kCount> lane_bytes = {};
@@ -246,15 +254,16 @@ void CudaCommandList::SpreadOverLanes(absl::Span<const Launch> launches,
   std::vector<int> last_commands;  // Of the launches that have any.
   for (size_t i = 0; i < launches.size(); ++i) {
     const int begin = static_cast<int>(lane_of_command.size());
-    if (begin == ends[i]) continue;
+    const int end = launch_ends_[i];
+    if (begin == end) continue;
     const CudaLanes::Place place =
         lanes.Add(launches[i].accesses, scratch_bytes[i] > kMaxSideScratch);
     for (const int launch : place.follows)
       commands_[begin].follows.push_back(last_commands[launch]);
-    for (int index = begin + 1; index < ends[i]; ++index)
+    for (int index = begin + 1; index < end; ++index)
       commands_[index].follows = {index - 1};
-    lane_of_command.resize(ends[i], place.lane);
-    last_commands.push_back(ends[i] - 1);
+    lane_of_command.resize(end, place.lane);
+    last_commands.push_back(end - 1);
     lane_bytes[place.lane] =
         std::max(lane_bytes[place.lane], AlignWorkspace(scratch_bytes[i]));
   }
@@ -264,6 +273,25 @@ void CudaCommandList::SpreadOverLanes(absl::Span<const Launch> launches,
   scratch_bytes_ = offsets.back() + lane_bytes.back();
   for (int index = 0; index < size(); ++index)
     commands_[index].scratch_offset = offsets[lane_of_command[index]];
+}
+
+absl::Status CudaCommandList::QueueLaunch(int launch, bool may_start_early,
+                                          const CudaBindings& bindings,
+                                          CUstream stream) const {
+  const int begin = launch == 0 ? 0 : launch_ends_[launch - 1];
+  for (int index = begin; index < launch_ends_[launch]; ++index) {
+    absl::Status status = QueueOne(index, index > (may_start_early ? 0 : begin),
+                                   bindings, stream);
+    if (status.ok()) continue;
+    CudaLibraryPlan* library = commands_[index].library.get();
+    if (library != nullptr && IsRefusal(status, context_->driver(), stream)) {
+      context_->Log("a generated kernel replaces a library call", status);
+      library->is_refused = true;
+      is_refused_ = true;
+    }
+    return status;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CudaCommandList::Queue(int begin, int end,

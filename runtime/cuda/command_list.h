@@ -63,14 +63,18 @@ class CudaCommandList {
   CudaContext& context() const { return *context_; }
   const std::vector<Command>& commands() const { return commands_; }
   int size() const { return static_cast<int>(commands_.size()); }
-  // Where the commands of each launch end.
-  const std::vector<int>& launch_ends() const { return launch_ends_; }
+  int launch_count() const { return static_cast<int>(launch_ends_.size()); }
   int64_t scratch_bytes() const { return scratch_bytes_; }
-  // False the first time that it is asked.
-  bool HasRunBefore() const {
-    return has_run_.load(std::memory_order_relaxed) || has_run_.exchange(true);
-  }
+  // Whether a call has queued it to the end, so that its libraries work.
+  bool has_run() const { return has_run_; }
+  void NoteRun() const { has_run_ = true; }
+  // Whether a library has failed, so that the launches must be resolved anew.
+  bool is_refused() const { return is_refused_; }
 
+  // Queues a launch's commands. If its library fails, the list is refused, and
+  // the launch has written only its scratch.
+  absl::Status QueueLaunch(int launch, bool may_start_early,
+                           const CudaBindings& bindings, CUstream stream) const;
   // Queues commands `begin` to `end`, one by one.
   absl::Status Queue(int begin, int end, const CudaBindings& bindings,
                      CUstream stream) const;
@@ -84,16 +88,16 @@ class CudaCommandList {
  private:
   class Resolver;
   void SpreadOverLanes(absl::Span<const Launch> launches,
-                       absl::Span<const int> ends,
                        absl::Span<const int64_t> scratch_bytes);
   CudaCommandList() = default;
 
   std::shared_ptr<CudaContext> context_;
   std::vector<Command> commands_;
-  std::vector<int> launch_ends_;
+  std::vector<int> launch_ends_;  // Where the commands of each launch end.
   int64_t scratch_bytes_ = 0;
   std::vector<std::shared_ptr<const void>> needs_;  // Kernels and fault tags.
   mutable std::atomic<bool> has_run_ = false;
+  mutable std::atomic<bool> is_refused_ = false;
 };
 
 }  // namespace sirocco

@@ -118,7 +118,7 @@ CudaContext::~CudaContext() {
     Release([&] { driver_.cuStreamDestroy(capture_stream_); });
   }
   if (kept_for_caller_) return;
-  ReleaseRetired().IgnoreError();
+  ReleaseRetired();
   driver_.cuDevicePrimaryCtxRelease(device_);
 }
 
@@ -177,26 +177,28 @@ void CudaContext::Retire(std::function<void()> release) {
   sweep_is_due_ = retired_.size() >= kRetiredPerSweep;
 }
 
-absl::Status CudaContext::Sweep() {
-  if (!sweep_is_due_.load(std::memory_order_relaxed)) return absl::OkStatus();
-  return ReleaseRetired();
+void CudaContext::Sweep() {
+  if (sweep_is_due_.load(std::memory_order_relaxed)) ReleaseRetired();
 }
 
-absl::Status CudaContext::ReleaseRetired() {
+void CudaContext::ReleaseRetired() {
   std::vector<std::function<void()>> retired;
   {
     const std::lock_guard lock(retired_mutex_);
     retired.swap(retired_);
     sweep_is_due_ = false;
   }
-  if (retired.empty()) return absl::OkStatus();
+  if (retired.empty()) return;
   // Waiting for the context would break a capture of our own.
   const std::lock_guard lock(capture_mutex_);
   const RelaxedScope scope(*this);
-  SIROCCO_RETURN_IF_ERROR(
-      driver_.Check(driver_.cuCtxSynchronize(), "finish the queued work"));
-  for (const std::function<void()>& release : retired) release();
-  return absl::OkStatus();
+  if (driver_.cuCtxSynchronize() == CUDA_SUCCESS) {
+    for (const std::function<void()>& release : retired) release();
+    return;
+  }
+  // Another stream is capturing, or the next launch will report a fault.
+  const std::lock_guard retired_lock(retired_mutex_);
+  retired_.insert(retired_.end(), retired.begin(), retired.end());
 }
 
 }  // namespace sirocco

@@ -67,11 +67,12 @@ class CudaContext {
 
   // Runs `release` in a RelaxedScope, unless forked. For destructors.
   void Release(absl::FunctionRef<void()> release) const;
-  // Runs `release` later, when no queued work can need what it frees.
+  // Runs `release` later, when no queued work can need what it frees. It may be
+  // dropped instead, which must free nothing.
   void Retire(std::function<void()> release);
-  // Waits for the GPU and runs what was retired, if much was. The caller's
-  // stream must not be capturing.
-  absl::Status Sweep();
+  // Waits for the GPU and runs what was retired, if much was. The wait breaks
+  // any capture of the host's, so the caller's stream must not be capturing.
+  void Sweep();
   // A graph of the caller's has recorded our work, and may outlive us: what is
   // still retired when the context is destroyed is then left in place.
   void KeepForCaller() { kept_for_caller_ = true; }
@@ -79,7 +80,7 @@ class CudaContext {
  private:
   CudaContext() = default;
   absl::Status Open();
-  absl::Status ReleaseRetired();
+  void ReleaseRetired();
 
   std::shared_ptr<CudaPlatform> platform_;
   CudaLog log_;

@@ -81,10 +81,10 @@ class CudaDevice final : public Device {
         "allocate a tensor"));
     return std::shared_ptr<void>(
         reinterpret_cast<void*>(address), [context](void* data) {
-          context->Release([&] {
-            context->driver().cuCtxSynchronize();
-            context->driver().cuMemFree(DeviceAddress(data));
-          });
+          // cuMemFree itself waits for queued work. Unlike a wait for the
+          // context, it breaks no capture.
+          context->Release(
+              [&] { context->driver().cuMemFree(DeviceAddress(data)); });
         });
   }
 

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/code_builder.h"
 #include "kernels/cuda/cuda_kernel.h"
+#include "runtime/cuda/cudnn_graph.h"
 #include "runtime/device.h"
 #include "runtime/disk_cache.h"
 
@@ -28,30 +29,11 @@ class CudaPlatform {
   virtual absl::StatusOr<std::string> MakeImage(Module module,
                                                 const CudaMachine& machine) = 0;
 
-  // cuDNN's attention for one set of shapes and strides.
-  class AttentionPlan {
-   public:
-    struct Pointers {
-      void *query, *key, *value, *bias, *result, *workspace;
-    };
-    virtual ~AttentionPlan() = default;
-    virtual int64_t workspace_bytes() const = 0;
-    virtual absl::Status Run(const Pointers& pointers, void* stream) = 0;
-  };
-  // Unimplemented if cuDNN is missing or has no engine for it. The device's
-  // context is current.
-  virtual absl::StatusOr<std::shared_ptr<AttentionPlan>> PlanAttention(
+  // These need the device's context to be current, and are Unimplemented if
+  // cuDNN is missing or has no engine.
+  virtual absl::StatusOr<std::unique_ptr<CudnnGraph>> PlanAttention(
       const CudaAttention& attention, int device_index) = 0;
-
-  // The same for a convolution, whose arrays go by Convolution::Array.
-  class ConvolutionPlan {
-   public:
-    virtual ~ConvolutionPlan() = default;
-    virtual int64_t workspace_bytes() const = 0;
-    virtual absl::Status Run(const std::array<void*, 3>& arrays,
-                             void* workspace, void* stream) = 0;
-  };
-  virtual absl::StatusOr<std::shared_ptr<ConvolutionPlan>> PlanConvolution(
+  virtual absl::StatusOr<std::unique_ptr<CudnnGraph>> PlanConvolution(
       const CudaConvolution& convolution, int device_index) = 0;
 };
 

@@ -131,12 +131,15 @@ class GemmPlan final : public CudaLibraryPlan {
   }
 
   absl::Status ChooseAlgorithm(PerOperand<int> alignments) {
-    if (!gemm_.addend) alignments[kGemmAddend] = alignments[kGemmResult];
     if (gemm_.bias) {
-      // The heuristic reads the bias's alignment from its address.
+      // The header says that the heuristic reads the bias's alignment from its
+      // address, but some kernels assume that it is the result's.
       const uintptr_t address = 256 + alignments[kGemmBias];
       SIROCCO_RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, address));
+      alignments[kGemmResult] =
+          std::min(alignments[kGemmResult], alignments[kGemmBias]);
     }
+    if (!gemm_.addend) alignments[kGemmAddend] = alignments[kGemmResult];
     cublasLtMatmulPreference_t preference = nullptr;
     SIROCCO_RETURN_IF_ERROR(
         lt_->Check(lt_->cublasLtMatmulPreferenceCreate(&preference)));

@@ -95,24 +95,22 @@ class EventTimes final : public LaunchTimes {
 
 }  // namespace
 
-absl::Status QueueObserved(const CudaCommandList& list,
-                           const CudaBindings& bindings, CUstream stream,
-                           bool is_capturing,
+absl::Status QueueObserved(int count,
+                           absl::FunctionRef<absl::Status(int)> queue,
+                           CUstream stream, bool is_capturing,
                            std::shared_ptr<CudaContext> context,
                            LaunchObserver& observer) {
   std::shared_ptr<EventTimes> times;
   if (observer.wants_times() && !is_capturing) {
     times = std::make_shared<EventTimes>(std::move(context));
-    SIROCCO_RETURN_IF_ERROR(times->Prepare(stream, list.launch_ends().size()));
+    SIROCCO_RETURN_IF_ERROR(times->Prepare(stream, count));
   }
-  int begin = 0;
-  for (const int end : list.launch_ends()) {
+  for (int launch = 0; launch < count; ++launch) {
     observer.Begin();
     const absl::Cleanup done = [&] { observer.End(); };
     if (times) SIROCCO_RETURN_IF_ERROR(times->Mark(stream));
-    SIROCCO_RETURN_IF_ERROR(list.Queue(begin, end, bindings, stream));
+    SIROCCO_RETURN_IF_ERROR(queue(launch));
     if (times) SIROCCO_RETURN_IF_ERROR(times->Mark(stream));
-    begin = end;
   }
   if (times) observer.SetTimes(std::move(times));
   return absl::OkStatus();

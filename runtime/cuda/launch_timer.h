@@ -1,16 +1,19 @@
-// Times a command list's launches with events.
+// Times launches with events.
 #pragma once
 
-#include "runtime/cuda/command_list.h"
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+#include "runtime/cuda/context.h"
 #include "runtime/launch_observer.h"
 
 namespace sirocco {
 
-// Queues the list one launch at a time, with the context current. While the
-// stream is capturing nothing runs, so nothing is timed.
-absl::Status QueueObserved(const CudaCommandList& list,
-                           const CudaBindings& bindings, CUstream stream,
-                           bool is_capturing,
+// Has `queue` put each of `count` launches on the stream, with the context
+// current. While the stream is capturing nothing runs, so nothing is timed.
+absl::Status QueueObserved(int count,
+                           absl::FunctionRef<absl::Status(int)> queue,
+                           CUstream stream, bool is_capturing,
                            std::shared_ptr<CudaContext> context,
                            LaunchObserver& observer);
 

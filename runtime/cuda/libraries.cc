@@ -3,51 +3,38 @@
 #include <algorithm>
 #include <bit>
 
+#include "absl/debugging/leak_check.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
 namespace {
 
-absl::Status RunOn(CudaPlatform::AttentionPlan& plan,
-                   const PerOperand<void*>& operands, void* workspace,
-                   CUstream stream) {
-  return plan.Run({.query = operands[kAttentionQuery],
-                   .key = operands[kAttentionKey],
-                   .value = operands[kAttentionValue],
-                   .bias = operands[kAttentionBias],
-                   .result = operands[kAttentionResult],
-                   .workspace = workspace},
-                  stream);
-}
+// cuDNN plans attention with more, and then fails to launch it.
+constexpr int64_t kMaxCudnnBatchesOrHeads = 65535;
 
-absl::Status RunOn(CudaPlatform::ConvolutionPlan& plan,
-                   const PerOperand<void*>& operands, void* workspace,
-                   CUstream stream) {
-  return plan.Run({operands[0], operands[1], operands[2]}, workspace, stream);
-}
-
-template <typename PlatformPlan>
 class CudnnPlan final : public CudaLibraryPlan {
  public:
   CudnnPlan(std::shared_ptr<CudaContext> context,
-            std::shared_ptr<PlatformPlan> plan)
-      : context_(std::move(context)), plan_(std::move(plan)) {}
+            std::unique_ptr<CudnnGraph> graph)
+      : context_(std::move(context)), graph_(std::move(graph)) {}
 
-  // The plan owns the code of kernels that may still be queued.
+  // The graph owns the code of kernels that may still be queued, or that the
+  // caller has captured. So it must stay if the context never releases it.
   ~CudnnPlan() override {
-    context_->Retire([plan = std::move(plan_)]() mutable { plan.reset(); });
+    context_->Retire(
+        [graph = absl::IgnoreLeak(graph_.release())] { delete graph; });
   }
 
-  int64_t workspace_bytes() const override { return plan_->workspace_bytes(); }
+  int64_t workspace_bytes() const override { return graph_->workspace_bytes(); }
 
   absl::Status Run(const PerOperand<void*>& operands, void* workspace,
                    CUstream stream) override {
-    return RunOn(*plan_, operands, workspace, stream);
+    return graph_->Run(operands, workspace, stream);
   }
 
  private:
   std::shared_ptr<CudaContext> context_;
-  std::shared_ptr<PlatformPlan> plan_;
+  std::unique_ptr<CudnnGraph> graph_;
 };
 
 absl::Status RequireCudnnAlignment(const PerOperand<int>& alignments) {
@@ -120,10 +107,13 @@ std::shared_ptr<CudaLibraryPlan> CudaLibraries::Plan(
     const CudaAttention& attention, const PerOperand<int>& alignments) {
   return FindOrMake(attentions_, KeyOf(attention, alignments), [&]() -> PlanOr {
     SIROCCO_RETURN_IF_ERROR(RequireCudnnAlignment(alignments));
+    if (std::max(attention.query.shape[0], attention.query.shape[1]) >
+        kMaxCudnnBatchesOrHeads) {
+      return absl::UnimplementedError("cuDNN takes fewer batches or heads");
+    }
     SIROCCO_ASSIGN_OR_RETURN(auto plan, context_->platform()->PlanAttention(
                                             attention, context_->index()));
-    return std::make_shared<CudnnPlan<CudaPlatform::AttentionPlan>>(
-        context_, std::move(plan));
+    return std::make_shared<CudnnPlan>(context_, std::move(plan));
   });
 }
 
@@ -134,8 +124,7 @@ std::shared_ptr<CudaLibraryPlan> CudaLibraries::Plan(
     SIROCCO_RETURN_IF_ERROR(RequireCudnnAlignment(alignments));
     SIROCCO_ASSIGN_OR_RETURN(auto plan, context_->platform()->PlanConvolution(
                                             convolution, context_->index()));
-    return std::make_shared<CudnnPlan<CudaPlatform::ConvolutionPlan>>(
-        context_, std::move(plan));
+    return std::make_shared<CudnnPlan>(context_, std::move(plan));
   });
 }
 
@@ -143,7 +132,10 @@ std::shared_ptr<CudaLibraryPlan> CudaLibraries::FindOrMake(
     Cache& cache, const std::vector<int64_t>& key,
     absl::FunctionRef<PlanOr()> make) {
   const std::lock_guard lock(mutex_);
-  if (const auto* found = cache.Find(key)) return *found;
+  if (auto* found = cache.Find(key)) {
+    if (*found != nullptr && (*found)->is_refused) *found = nullptr;
+    return *found;
+  }
   const PlanOr plan = make();
   if (plan.ok()) return cache.Insert(key, *plan);
   context_->Log("a generated kernel replaces a library call", plan.status());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 
 #include "absl/status/status.h"
@@ -10,6 +11,7 @@
 namespace sirocco {
 
 // One value for each operand: of a product, of attention or of a convolution.
+// cuDNN's go by CudnnAttention::Operand and CudnnConvolution::Operand.
 template <typename T>
 using PerOperand = std::array<T, 5>;
 enum GemmOperand : uint8_t {
@@ -18,13 +20,6 @@ enum GemmOperand : uint8_t {
   kGemmResult,
   kGemmBias,
   kGemmAddend
-};
-enum AttentionOperand : uint8_t {
-  kAttentionQuery,
-  kAttentionKey,
-  kAttentionValue,
-  kAttentionResult,
-  kAttentionBias,
 };
 
 // No kernel of ours or of a library needs more than this.
@@ -44,6 +39,9 @@ class CudaLibraryPlan {
   // Absent operands are null. The context is current.
   virtual absl::Status Run(const PerOperand<void*>& operands, void* workspace,
                            CUstream stream) = 0;
+
+  // Set once the library has failed to run what it planned.
+  std::atomic<bool> is_refused = false;
 };
 
 }  // namespace sirocco

@@ -24,19 +24,27 @@ absl::StatusOr<std::shared_ptr<const CudaCommandList>> CudaSegment::CommandsFor(
   for (int slot : slots_) {
     if (IsMisaligned(pointers[slot])) misaligned.push_back(slot);
   }
-  if (misaligned.empty() && has_aligned_) return aligned_;
+  const auto serves = [](const SharedList* list) {
+    return list != nullptr && !(*list)->is_refused();
+  };
+  if (const SharedList* list = aligned_; misaligned.empty() && serves(list)) {
+    return *list;
+  }
 
   const std::lock_guard lock(mutex_);
-  if (misaligned.empty() && has_aligned_) return aligned_;
-  if (const SharedList* found = by_misaligned_slots_.Find(misaligned)) {
-    return *found;
-  }
+  SharedList* found = by_misaligned_slots_.Find(misaligned);
+  const SharedList* known = misaligned.empty() ? aligned_.load() : found;
+  if (serves(known)) return *known;
   SIROCCO_ASSIGN_OR_RETURN(
       SharedList list,
       CudaCommandList::Resolve(services, launches_, in_arena_, pointers));
-  if (!misaligned.empty()) return by_misaligned_slots_.Insert(misaligned, list);
-  aligned_ = list;
-  has_aligned_ = true;
+  if (misaligned.empty()) {
+    aligned_ = &ever_aligned_.emplace_front(list);
+  } else if (found != nullptr) {
+    *found = list;
+  } else {
+    by_misaligned_slots_.Insert(misaligned, list);
+  }
   return list;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <forward_list>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -16,7 +17,8 @@ class CudaSegment final : public Segment {
  public:
   CudaSegment(std::vector<Launch> launches, std::vector<bool> in_arena);
 
-  // The commands for pointers that are aligned as these are.
+  // The commands for pointers that are aligned as these are. A list that has
+  // been refused is replaced.
   absl::StatusOr<std::shared_ptr<const CudaCommandList>> CommandsFor(
       const CudaCommandList::Services& services,
       absl::Span<void* const> pointers) const;
@@ -29,9 +31,9 @@ class CudaSegment final : public Segment {
   std::vector<int> slots_;  // Those that a launch uses.
 
   mutable std::mutex mutex_;
-  // Set once, and then read with no lock.
-  mutable std::atomic<bool> has_aligned_ = false;
-  mutable SharedList aligned_;
+  // The latest of `ever_aligned_`. It is read with no lock, so none is dropped.
+  mutable std::atomic<const SharedList*> aligned_ = nullptr;
+  mutable std::forward_list<SharedList> ever_aligned_;
   mutable LruMap<std::vector<int>, SharedList> by_misaligned_slots_{16};
 };
 

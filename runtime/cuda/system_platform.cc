@@ -12,7 +12,6 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/ptx.h"
 #include "runtime/cuda/cuda_platform.h"
-#include "runtime/cuda/cudnn_graph.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
@@ -61,39 +60,6 @@ CudnnArray ForCudnn(const CudaAttention::Array& array) {
   return result;
 }
 
-class CudnnAttentionPlan final : public CudaPlatform::AttentionPlan {
- public:
-  explicit CudnnAttentionPlan(std::unique_ptr<CudnnGraph> attention)
-      : attention_(std::move(attention)) {}
-
-  int64_t workspace_bytes() const override {
-    return attention_->workspace_bytes();
-  }
-  absl::Status Run(const Pointers& pointers, void* stream) override {
-    return attention_->Run({pointers.query, pointers.key, pointers.value,
-                            pointers.result, pointers.bias},
-                           pointers.workspace, stream);
-  }
-
- private:
-  std::unique_ptr<CudnnGraph> attention_;
-};
-
-class CudnnConvolutionPlan final : public CudaPlatform::ConvolutionPlan {
- public:
-  explicit CudnnConvolutionPlan(std::unique_ptr<CudnnGraph> graph)
-      : graph_(std::move(graph)) {}
-
-  int64_t workspace_bytes() const override { return graph_->workspace_bytes(); }
-  absl::Status Run(const std::array<void*, 3>& arrays, void* workspace,
-                   void* stream) override {
-    return graph_->Run(arrays, workspace, stream);
-  }
-
- private:
-  std::unique_ptr<CudnnGraph> graph_;
-};
-
 CudnnConvolution::Precision PrecisionOf(const CudaConvolution& convolution) {
   using enum CudnnConvolution::Precision;
   if (convolution.dtype == DType::kF32) return convolution.tf32 ? kTf32 : kF32;
@@ -122,7 +88,7 @@ class SystemPlatform final : public CudaPlatform {
     return CompileToPtx(std::move(module), machine, libdevice_);
   }
 
-  absl::StatusOr<std::shared_ptr<AttentionPlan>> PlanAttention(
+  absl::StatusOr<std::unique_ptr<CudnnGraph>> PlanAttention(
       const CudaAttention& attention, int device_index) override {
     CudnnAttention problem = {
         .arrays = {ForCudnn(attention.query), ForCudnn(attention.key),
@@ -134,12 +100,10 @@ class SystemPlatform final : public CudaPlatform {
       problem.arrays[CudnnAttention::kBias] = ForCudnn(*attention.bias);
     }
     SIROCCO_ASSIGN_OR_RETURN(auto handle, CudnnHandleFor(device_index));
-    SIROCCO_ASSIGN_OR_RETURN(auto plan,
-                             CudnnGraph::Plan(std::move(handle), problem));
-    return std::make_shared<CudnnAttentionPlan>(std::move(plan));
+    return CudnnGraph::Plan(std::move(handle), problem);
   }
 
-  absl::StatusOr<std::shared_ptr<ConvolutionPlan>> PlanConvolution(
+  absl::StatusOr<std::unique_ptr<CudnnGraph>> PlanConvolution(
       const CudaConvolution& convolution, int device_index) override {
     CudnnConvolution problem = {
         .result = static_cast<CudnnConvolution::Operand>(convolution.result),
@@ -152,9 +116,7 @@ class SystemPlatform final : public CudaPlatform {
       problem.arrays[i] = {shape, CudaConvolution::StridesOf(shape)};
     }
     SIROCCO_ASSIGN_OR_RETURN(auto handle, CudnnHandleFor(device_index));
-    SIROCCO_ASSIGN_OR_RETURN(auto graph,
-                             CudnnGraph::Plan(std::move(handle), problem));
-    return std::make_shared<CudnnConvolutionPlan>(std::move(graph));
+    return CudnnGraph::Plan(std::move(handle), problem);
   }
 
  private:

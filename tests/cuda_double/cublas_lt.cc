@@ -307,7 +307,11 @@ Status CublasLt::MatmulAlgoGetHeuristic(
   Algorithm algorithm = {HashOfProblem(gemm),
                          std::min(preference->workspace_bytes, kWorkspaceUsed)};
   std::ranges::copy(preference->alignments, algorithm.alignments.begin());
-  algorithm.alignments[4] = gemm.bias ? AlignmentOf(gemm.bias->address) : 1;
+  if (gemm.bias) {
+    // As some of the real kernels do, it takes the bias to be aligned as D is.
+    algorithm.alignments[4] =
+        std::max(AlignmentOf(gemm.bias->address), algorithm.alignments[3]);
+  }
   results[0] = {.workspaceSize = algorithm.workspace_bytes,
                 .state = CUBLAS_STATUS_SUCCESS};
   static_assert(sizeof(algorithm) <= sizeof(results[0].algo));
@@ -372,6 +376,7 @@ Status CublasLt::Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
   gemm.d.address = reinterpret_cast<uint64_t>(d);
   if (gemm.beta == 0) gemm.c.reset();
   if (const Status status = CheckOperands(gemm, chosen)) return status;
+  if (driver_.options().libraries_fail) return CUBLAS_STATUS_NOT_SUPPORTED;
 
   const auto run = [this, gemm, device = driver_.CurrentDevice()] {
     ++driver_.counters().gemms_run;

@@ -1,17 +1,35 @@
-// The rules that all of the double's stand-ins for cuDNN enforce. The caller
-// holds the driver's mutex.
+// The double's stand-in for cuDNN.
 #pragma once
 
-#include "absl/status/status.h"
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/cuda/cuda_platform.h"
+#include "tests/cuda_double/device_array.h"
 #include "tests/cuda_double/driver.h"
 
 namespace sirocco::cuda_double {
 
-absl::Status LastError(const Driver& driver);
-// The device's context must be current.
-absl::Status EnterCudnn(Driver& driver, const char* function, int device);
-// Unimplemented if the double has no cuDNN, or is set to refuse.
-absl::Status BeginCudnnPlan(Driver& driver, const char* function, int device,
-                            bool shapes_agree);
+struct CudnnProblem {
+  using Values = std::vector<std::vector<double>>;  // By operand.
+
+  const char* name;
+  bool shapes_agree;
+  const char* why_no_engine = nullptr;
+  std::vector<DeviceArray> arrays;  // By operand. A call gives the addresses.
+  int result;
+  std::function<std::vector<double>(const Values&)> compute;
+  int64_t CudaDoubleCounters::* counter;
+};
+
+// There is no engine where cuDNN documents none. The causal mask is aligned to
+// the top left, and a row that is wholly masked gives 0.
+CudnnProblem AttentionProblem(const CudaAttention& attention, int sm);
+CudnnProblem ConvolutionProblem(const CudaConvolution& convolution);
+
+absl::StatusOr<std::unique_ptr<CudnnGraph>> PlanCudnn(
+    std::shared_ptr<Driver> driver, int device, CudnnProblem problem);
 
 }  // namespace sirocco::cuda_double

@@ -5,8 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "symbolic/status.h"
 #include "tests/cuda_double/assembler.h"
-#include "tests/cuda_double/attention.h"
-#include "tests/cuda_double/convolution.h"
+#include "tests/cuda_double/cudnn.h"
 #include "tests/cuda_double/exports.h"
 #include "tests/cuda_double/image.h"
 
@@ -56,14 +55,15 @@ class Double final : public CudaDouble {
     return WriteImage(bitcode, machine.sm);
   }
 
-  absl::StatusOr<std::shared_ptr<AttentionPlan>> PlanAttention(
+  absl::StatusOr<std::unique_ptr<CudnnGraph>> PlanAttention(
       const CudaAttention& attention, int device_index) override {
-    return PlanFakeAttention(driver_, attention, device_index);
+    return PlanCudnn(driver_, device_index,
+                     AttentionProblem(attention, options_.sm));
   }
 
-  absl::StatusOr<std::shared_ptr<ConvolutionPlan>> PlanConvolution(
+  absl::StatusOr<std::unique_ptr<CudnnGraph>> PlanConvolution(
       const CudaConvolution& convolution, int device_index) override {
-    return PlanFakeConvolution(driver_, convolution, device_index);
+    return PlanCudnn(driver_, device_index, ConvolutionProblem(convolution));
   }
 
   CudaDoubleCounters counters() const override {

@@ -20,6 +20,8 @@ struct CudaDoubleOptions {
   bool has_cudnn = true;
   // Whether cuBLASLt's heuristic and cuDNN turn every problem down.
   bool libraries_refuse = false;
+  // Whether they plan every problem, and then fail to run it.
+  bool libraries_fail = false;
   int driver_version = 13000;
   int device_count = 1;
   int sm = 90;  // Compute capability, times 10.
@@ -45,6 +47,7 @@ struct CudaDoubleCounters {
   int64_t node_updates = 0;
   int64_t synchronizations = 0;
   int64_t allocations = 0;
+  int64_t calls = 0;  // Of any function of the driver or a library.
   // What exists now.
   int64_t live_graphs = 0;  // Executable ones.
   int64_t live_bytes = 0;   // Of device memory.

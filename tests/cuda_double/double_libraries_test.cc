@@ -137,20 +137,16 @@ class DoubleAttentionTest : public DoubleFixture {
 TEST_F(DoubleAttentionTest, ComputesCausalGroupedAttention) {
   const auto plan = double_->PlanAttention(Problem(), 0);
   ASSERT_TRUE(plan.ok()) << plan.status();
-  CudaPlatform::AttentionPlan::Pointers pointers = {UploadRows({1, 0, 1, 0.25}),
-                                                    UploadRows({0, 1}),
-                                                    UploadRows({2, 4}),
-                                                    nullptr,
-                                                    Pointer(out_),
-                                                    Pointer(in_)};
-  ASSERT_EQ((*plan)->Run(pointers, nullptr), absl::OkStatus());
+  std::vector pointers = {UploadRows({1, 0, 1, 0.25}), UploadRows({0, 1}),
+                          UploadRows({2, 4}), Pointer(out_)};
+  ASSERT_EQ((*plan)->Run(pointers, Pointer(in_), nullptr), absl::OkStatus());
   const std::vector<uint16_t> out = Download<uint16_t>(out_, 32);
   const double expected[] = {2, 3, 2, (2 + 4 * M_E) / (1 + M_E)};
   for (int i = 0; i < 32; ++i) {
     EXPECT_EQ(out[i], Scalar::FromDouble(expected[i / 8], DType::kF16).Bits());
   }
-  pointers.result = Pointer(out_ + 8);
-  EXPECT_THAT((*plan)->Run(pointers, nullptr).ToString(),
+  pointers[CudnnAttention::kResult] = Pointer(out_ + 8);
+  EXPECT_THAT((*plan)->Run(pointers, Pointer(in_), nullptr).ToString(),
               HasSubstr("not aligned to 16 bytes"));
 }
 

@@ -61,6 +61,7 @@ Driver::HostThread& Driver::Caller() {
 
 CUresult Driver::Enter(const char* function, Needs needs) {
   function_ = function;
+  ++counters_.calls;
   if (needs == Needs::kNothing) return CUDA_SUCCESS;
   if (!counters_.initialized) {
     return Breach(CUDA_ERROR_NOT_INITIALIZED, "cuInit has not been called");

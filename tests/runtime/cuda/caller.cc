@@ -28,6 +28,17 @@ void HandOver(const GpuTensor& tensor, TensorRef& ref) {
   ref.owner = new GpuTensor(tensor);
 }
 
+std::shared_ptr<CUstream_st> NewStream(
+    const std::shared_ptr<CudaContext>& context) {
+  const CudaContext::Scope scope(*context);
+  CUstream stream = nullptr;
+  EXPECT_EQ(context->driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING),
+            CUDA_SUCCESS);
+  return {stream, [context](CUstream made) {
+            context->Release([&] { context->driver().cuStreamDestroy(made); });
+          }};
+}
+
 }  // namespace
 
 int64_t GpuTensor::count() const {
@@ -100,7 +111,7 @@ absl::StatusOr<GpuTensor> CudaCaller::Run(
 absl::Status CudaCaller::Allocate(TensorRef& tensor) {
   const GpuTensor made =
       Empty(tensor.dtype, {tensor.shape.begin(), tensor.shape.end()});
-  if (keeps_allocations_) kept_.push_back(made);
+  if (is_capturing_) kept_.push_back(made);
   HandOver(made, tensor);
   return absl::OkStatus();
 }
@@ -121,6 +132,40 @@ absl::Status CudaCaller::Return(absl::Span<const TensorRef> outputs) {
   return absl::OkStatus();
 }
 
+CallersGraph::CallersGraph(CudaBackend& backend, CudaCaller& caller,
+                           absl::FunctionRef<absl::Status()> calls)
+    : context_(*backend.context()),
+      stream_(static_cast<CUstream>(backend.stream())) {
+  const CudaDriver& driver = context_.driver();
+  const CudaContext::Scope scope(context_);
+  const auto side = NewStream(backend.context());
+  EXPECT_EQ(
+      driver.cuStreamBeginCapture(side.get(), CU_STREAM_CAPTURE_MODE_GLOBAL),
+      CUDA_SUCCESS);
+  caller.stream_ = side.get();
+  caller.is_capturing_ = true;
+  EXPECT_EQ(calls(), absl::OkStatus());
+  caller.is_capturing_ = false;
+  caller.stream_ = stream_;
+  CUgraph source = nullptr;
+  EXPECT_EQ(driver.cuStreamEndCapture(side.get(), &source), CUDA_SUCCESS);
+  if (source == nullptr) return;
+  EXPECT_EQ(driver.cuGraphInstantiateWithFlags(&graph_, source, 0),
+            CUDA_SUCCESS);
+  driver.cuGraphDestroy(source);
+}
+
+CallersGraph::~CallersGraph() {
+  if (graph_ == nullptr) return;
+  context_.Release([this] { context_.driver().cuGraphExecDestroy(graph_); });
+}
+
+void CallersGraph::Launch() const {
+  ASSERT_NE(graph_, nullptr);
+  const CudaContext::Scope scope(context_);
+  EXPECT_EQ(context_.driver().cuGraphLaunch(graph_, stream_), CUDA_SUCCESS);
+}
+
 std::vector<double> SmallIntegers(int64_t count, int seed) {
   std::mt19937 random(seed);
   std::vector<double> values(count);
@@ -134,13 +179,7 @@ void CudaRuntimeTest::TearDown() {
 }
 
 std::shared_ptr<CUstream_st> CudaRuntimeTest::MakeStream() {
-  const CudaContext::Scope scope(*backend.context());
-  CUstream stream = nullptr;
-  EXPECT_EQ(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING),
-            CUDA_SUCCESS);
-  return {stream, [context = backend.context()](CUstream made) {
-            context->Release([&] { context->driver().cuStreamDestroy(made); });
-          }};
+  return NewStream(backend.context());
 }
 
 }  // namespace sirocco

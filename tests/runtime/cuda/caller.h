@@ -36,9 +36,6 @@ class CudaCaller final : public Host {
 
   void set_stream(CUstream stream) { stream_ = stream; }
   void set_host_call(HostCall call) { host_call_ = std::move(call); }
-  // While set, what a call allocates lives as long as this object, as it would
-  // in the private pool of a graph that the host captures.
-  void set_keeps_allocations(bool keeps) { keeps_allocations_ = keeps; }
 
   GpuTensor Empty(DType dtype, std::vector<int64_t> shape, int64_t offset = 0);
   GpuTensor Make(DType dtype, std::vector<int64_t> shape,
@@ -62,12 +59,33 @@ class CudaCaller final : public Host {
   }
 
  private:
+  friend class CallersGraph;
+
   CudaBackend& backend_;
   CUstream stream_;
   HostCall host_call_;
-  bool keeps_allocations_ = false;
-  std::vector<GpuTensor> kept_;
+  bool is_capturing_ = false;
+  std::vector<GpuTensor> kept_;  // As a captured graph's private pool would.
   GpuTensor returned_;
+};
+
+// What a host makes by capturing calls, in the strictest mode. Whatever they
+// allocate lives as long as the caller.
+class CallersGraph {
+ public:
+  CallersGraph(CudaBackend& backend, CudaCaller& caller,
+               absl::FunctionRef<absl::Status()> calls);
+  CallersGraph(const CallersGraph&) = delete;
+  CallersGraph& operator=(const CallersGraph&) = delete;
+  ~CallersGraph();
+
+  // On the backend's stream, which is the caller's again after the capture.
+  void Launch() const;
+
+ private:
+  const CudaContext& context_;
+  CUstream stream_;
+  CUgraphExec graph_ = nullptr;
 };
 
 // `count` small integers, whose sums and products floats hold exactly.

@@ -122,6 +122,25 @@ TEST(CudaContextTest, UnloadsDroppedKernelsInBatchesAndAtTheEnd) {
   EXPECT_EQ(fake->error(), "");
 }
 
+TEST(CudaContextTest, UnloadsLaterIfItCannotWaitForTheGpu) {
+  const auto fake = MakeCudaDouble({.assemble = false});
+  CudaBackend backend(fake);
+  CudaCaller caller(backend);
+  const auto drop = [&] {
+    Unwrap(backend.device().Compile(CopyKernel(), "copy"));
+  };
+  for (int i = 0; i < 128; ++i) drop();
+  const CudaContext::Scope scope(*backend.context());
+  const auto broken = backend.context()->Capture([&](CUstream /*stream*/) {
+    EXPECT_EQ(backend.device().Begin(caller, 0).status(), absl::OkStatus());
+    return absl::OkStatus();
+  });
+  EXPECT_FALSE(broken.ok());
+  drop();
+  EXPECT_EQ(backend.device().Begin(caller, 0).status(), absl::OkStatus());
+  EXPECT_EQ(fake->counters().loaded_modules, 0);
+}
+
 TEST(CudaContextTest, CopiesBetweenGpus) {
   constexpr DeviceId kCuda1 = {DeviceId::kCuda, 1};
   const auto fake = MakeCudaDouble({.device_count = 2});

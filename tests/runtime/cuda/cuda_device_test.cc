@@ -196,30 +196,32 @@ TEST_F(CudaSmallDeviceTest, JoinsTheCallersCaptureAndOutlivesTheProgram) {
   auto program = Compile();
   for (int call = 0; call < 4; ++call) CheckSums(caller, *program, 8, call);
   const GpuTensor x = Input(caller, 8, 0);
-  const auto stream = MakeStream();
-  const CudaContext::Scope scope(*backend.context());
-  caller.set_stream(stream.get());
-  caller.set_keeps_allocations(true);
-
-  ASSERT_EQ(driver().cuStreamBeginCapture(stream.get(),
-                                          CU_STREAM_CAPTURE_MODE_GLOBAL),
-            CUDA_SUCCESS);
-  const absl::StatusOr<GpuTensor> y = caller.Run(*program, {x});
-  program.reset();  // As a garbage collector might.
-  CUgraph graph = nullptr;
-  ASSERT_EQ(driver().cuStreamEndCapture(stream.get(), &graph), CUDA_SUCCESS);
-  ASSERT_EQ(y.status(), absl::OkStatus());
-
-  CUgraphExec replay = nullptr;
-  ASSERT_EQ(driver().cuGraphInstantiateWithFlags(&replay, graph, 0),
-            CUDA_SUCCESS);
+  absl::StatusOr<GpuTensor> y;
+  const CallersGraph graph(backend, caller, [&] {
+    y = caller.Run(*program, {x});
+    program.reset();  // As a garbage collector might.
+    return y.status();
+  });
   for (int seed : {5, 6}) {
     caller.Write(x, SmallIntegers(x.count(), seed));
-    ASSERT_EQ(driver().cuGraphLaunch(replay, stream.get()), CUDA_SUCCESS);
-    EXPECT_EQ(caller.Read(*y), Sums(SmallIntegers(x.count(), seed)));
+    graph.Launch();
+    EXPECT_EQ(caller.Read(Unwrap(y)), Sums(SmallIntegers(x.count(), seed)));
   }
-  driver().cuGraphExecDestroy(replay);
-  driver().cuGraphDestroy(graph);
+}
+
+// As when a model with frozen weights is collected.
+TEST_F(CudaSmallDeviceTest, FreesMemoryWithoutBreakingTheCallersCapture) {
+  const auto program = Compile();
+  std::shared_ptr<void> memory = Unwrap(backend.device().Allocate(64));
+  const GpuTensor x = Input(caller, 8, 0);
+  absl::StatusOr<GpuTensor> y;
+  const CallersGraph graph(backend, caller, [&] {
+    memory.reset();
+    y = caller.Run(*program, {x});
+    return y.status();
+  });
+  graph.Launch();
+  EXPECT_EQ(caller.Read(Unwrap(y)), Sums(caller.Read(x)));
 }
 
 TEST_F(CudaSmallDeviceTest, AScalarFromTheCpuJoinsTheCallersCapture) {
@@ -234,24 +236,14 @@ TEST_F(CudaSmallDeviceTest, AScalarFromTheCpuJoinsTheCallersCapture) {
   const GpuTensor x = caller.Make(DType::kF32, {2, kColumns}, Values(8, 2));
   EXPECT_EQ(caller.Read(Unwrap(caller.Run(*program, {x}))), Values(8, 18));
 
-  const CudaContext::Scope scope(*backend.context());
-  caller.set_keeps_allocations(true);
   absl::StatusOr<GpuTensor> y;
-  CUgraph graph = Unwrap(backend.context()->Capture([&](CUstream stream) {
-    caller.set_stream(stream);
+  const CallersGraph graph(backend, caller, [&] {
     y = caller.Run(*program, {x});
     return y.status();
-  }));
-  const auto stream = MakeStream();
-  caller.set_stream(stream.get());
+  });
   caller.Write(x, Values(8, 5));
-  CUgraphExec replay = nullptr;
-  ASSERT_EQ(driver().cuGraphInstantiateWithFlags(&replay, graph, 0),
-            CUDA_SUCCESS);
-  ASSERT_EQ(driver().cuGraphLaunch(replay, stream.get()), CUDA_SUCCESS);
-  EXPECT_EQ(caller.Read(*y), Values(8, 45));
-  driver().cuGraphExecDestroy(replay);
-  driver().cuGraphDestroy(graph);
+  graph.Launch();
+  EXPECT_EQ(caller.Read(Unwrap(y)), Values(8, 45));
 }
 
 TEST_F(CudaSmallDeviceTest, FreesMemoryAndGraphsWhenAProgramIsDropped) {
@@ -292,14 +284,28 @@ TEST_F(CudaSmallDeviceTest, RaisesABadIndexFromALaterCall) {
   CheckSums(caller, *other, 8, 0);
 }
 
-class CudaMemoryTest : public CudaDeviceTest {
+class CudaDeviceOnDoubleTest : public CudaDeviceTest {
  protected:
-  CudaMemoryTest()
+  CudaDeviceOnDoubleTest()
       : CudaDeviceTest(std::make_unique<CudaBackend>(
             MakeCudaDouble({.assemble = false}))) {}
 };
 
-TEST_F(CudaMemoryTest, ReportsOutOfMemoryAndThenRecovers) {
+// It asks twice for the context and once whether the stream is capturing.
+TEST_F(CudaDeviceOnDoubleTest, AWarmKernelCostsItsLaunchAndThreeQuestions) {
+  const CudaContext::Scope scope(*backend.context());
+  const auto program = Compile([](Builder& b, Tensor x) {
+    b("copy_", {x, b("add", {x, 1.0})});
+    return x;
+  });
+  const GpuTensor x = Input(caller, 8, 0);
+  Unwrap(caller.Run(*program, {x}));
+  const int64_t before = backend.fake()->counters().calls;
+  Unwrap(caller.Run(*program, {x}));
+  EXPECT_EQ(backend.fake()->counters().calls - before, 4);
+}
+
+TEST_F(CudaDeviceOnDoubleTest, ReportsOutOfMemoryAndThenRecovers) {
   const auto program = Compile();
   CheckSums(caller, *program, 8, 0);
   const GpuTensor x = Input(caller, 1000, 0);
@@ -313,7 +319,7 @@ TEST_F(CudaMemoryTest, ReportsOutOfMemoryAndThenRecovers) {
   CheckSums(caller, *program, 8, 1);
 }
 
-TEST_F(CudaMemoryTest, FreesAnotherStreamsArenaBeforeGivingUp) {
+TEST_F(CudaDeviceOnDoubleTest, FreesAnotherStreamsArenaBeforeGivingUp) {
   const auto stream = MakeStream();
   backend.fake()->SetMemoryLimit(3 << 20);
   Unwrap(backend.device().Begin(caller, 2 << 20));

@@ -90,7 +90,8 @@ Values Product(const CudaGemm& gemm, const std::vector<Values>& buffers) {
 class CudaLibrariesTest : public CudaRuntimeTest {
  protected:
   // The bias is buffer 3, and the addend buffer 4.
-  void Check(const CudaGemm& gemm, double tolerance = 0, int64_t offset = 0) {
+  void Check(const CudaGemm& gemm, double tolerance = 0,
+             std::array<int64_t, 5> offsets = {}) {
     const int64_t results = gemm.batch * gemm.m * gemm.n;
     std::vector<Values> buffers;
     std::vector<GpuTensor> tensors;
@@ -100,7 +101,7 @@ class CudaLibrariesTest : public CudaRuntimeTest {
       const int index = static_cast<int>(buffers.size());
       buffers.push_back(SmallIntegers(count, index));
       tensors.push_back(caller.Make(index < 2 ? gemm.dtype : gemm.result_dtype,
-                                    {count}, buffers.back(), offset));
+                                    {count}, buffers.back(), offsets[index]));
     }
     ASSERT_EQ(RunAlone(backend, gemm, tensors), absl::OkStatus());
     EXPECT_THAT(caller.Read(tensors[2]),
@@ -154,7 +155,15 @@ TEST_F(CudaLibrariesTest, AppliesEpilogues) {
 TEST_F(CudaLibrariesTest, PlansAgainForMisalignedOperands) {
   CudaGemm gemm = Gemm(DType::kF32, 1, 8, 24, 16);
   gemm.bias = {3};
-  for (int offset : {0, 2, 1}) Check(gemm, 0, offset);
+  for (const int by : {0, 2, 1}) Check(gemm, 0, {by, by, by, by});
+}
+
+TEST_F(CudaLibrariesTest, TakesABiasThatAloneIsMisaligned) {
+  for (const DType dtype : {DType::kF16, DType::kF32}) {
+    CudaGemm gemm = Gemm(dtype, 1, 128, 128, 16);
+    gemm.bias = {3};
+    Check(gemm, 0, {0, 0, 0, 1});
+  }
 }
 
 TEST_F(CudaLibrariesTest, KeepsEveryBitOfF32UnlessTf32IsAllowed) {
@@ -245,10 +254,13 @@ TEST_F(CudaLibrariesTest, AttendsDirectlyAndFromAGraph) {
 TEST(CudaLibraryRefusalTest, PlansAgainWithoutTheLibrary) {
   for (const CudaDoubleOptions& options :
        {CudaDoubleOptions{.has_cublas_lt = false, .has_cudnn = false},
-        CudaDoubleOptions{.libraries_refuse = true}}) {
+        CudaDoubleOptions{.libraries_refuse = true},
+        CudaDoubleOptions{.libraries_fail = true}}) {
     CudaBackend backend(MakeCudaDouble(options));
-    const std::vector tensors(5,
-                              CudaCaller(backend).Empty(DType::kF32, {4096}));
+    std::vector<GpuTensor> tensors(5);
+    for (GpuTensor& tensor : tensors) {
+      tensor = CudaCaller(backend).Empty(DType::kF32, {4096});
+    }
     for (int repeat = 0; repeat < 2; ++repeat) {
       EXPECT_EQ(RunAlone(backend, Gemm(DType::kF32, 1, 8, 8, 8), tensors),
                 absl::OkStatus());
@@ -263,25 +275,68 @@ TEST(CudaLibraryRefusalTest, PlansAgainWithoutTheLibrary) {
   }
 }
 
+TEST(CudaLibraryRefusalTest, KeepsCudnnFromMoreBatchesThanItCanLaunch) {
+  CudaBackend backend(MakeCudaDouble());
+  CudaAttention attention = Attention(false, false);
+  for (auto* array : {&attention.query, &attention.key, &attention.value,
+                      &attention.result}) {
+    array->shape[0] = 1 << 16;
+  }
+  const std::vector tensors(4, CudaCaller(backend).Empty(DType::kF16, {8}));
+  EXPECT_EQ(RunAlone(backend, attention, tensors), absl::OkStatus());
+  EXPECT_THAT(backend.notes(), ElementsAre(HasSubstr("fewer batches")));
+}
+
+// Runs attention on a device of its own, which is then dropped.
+absl::Status AttendOnce(const std::shared_ptr<CudaDouble>& fake,
+                        CudaBackend& backend, CudaCaller& caller,
+                        const std::vector<void*>& pointers) {
+  const auto device = MakeCudaDevice(fake, {}, 0);
+  SIROCCO_ASSIGN_OR_RETURN(
+      const auto segment,
+      device->Prepare(
+          {LaunchOf(backend, Attention(false, false), {0, 0, 0, 1})},
+          {false, false}));
+  SIROCCO_ASSIGN_OR_RETURN(const auto call, device->Begin(caller, 0));
+  return call->Run(*segment, pointers);
+}
+
+TEST(CudaLibraryLifetimeTest, ACapturedPlanOutlivesItsDevice) {
+  const auto fake = MakeCudaDouble();
+  CudaBackend backend(fake);
+  CudaCaller caller(backend);
+  const Values ones(kRows * kHeads * kWidth, 1);
+  const GpuTensor x = caller.Make(DType::kF16, {std::ssize(ones)}, ones);
+  const GpuTensor y = caller.Empty(DType::kF16, x.shape);
+  const CallersGraph graph(backend, caller, [&] {
+    return AttendOnce(fake, backend, caller, {x.data(), y.data()});
+  });
+  graph.Launch();
+  EXPECT_EQ(caller.Read(y), ones);
+}
+
 // A double whose attention runs on one stream alone, and so in no capture.
 class Uncapturable final : public CudaDouble {
  public:
-  struct Plan final : AttentionPlan {
+  struct Plan final : CudnnGraph {
+    explicit Plan(Uncapturable& owner) : owner(owner) {}
     int64_t workspace_bytes() const override { return 0; }
-    absl::Status Run(const Pointers& /*pointers*/, void* stream) override {
-      if (stream != only_stream) return absl::InternalError("wrong stream");
-      ++runs;
+    absl::Status Run(absl::Span<void* const> /*operands*/, void* /*workspace*/,
+                     void* stream) const override {
+      if (stream != owner.only_stream) {
+        return absl::InternalError("wrong stream");
+      }
+      ++owner.runs;
       return absl::OkStatus();
     }
-    void* only_stream = nullptr;
-    int runs = 0;
+    Uncapturable& owner;
   };
 
-  absl::StatusOr<std::shared_ptr<AttentionPlan>> PlanAttention(
+  absl::StatusOr<std::unique_ptr<CudnnGraph>> PlanAttention(
       const CudaAttention& /*attention*/, int /*device_index*/) override {
-    return plan;
+    return std::make_unique<Plan>(*this);
   }
-  absl::StatusOr<std::shared_ptr<ConvolutionPlan>> PlanConvolution(
+  absl::StatusOr<std::unique_ptr<CudnnGraph>> PlanConvolution(
       const CudaConvolution& convolution, int device_index) override {
     return inner_->PlanConvolution(convolution, device_index);
   }
@@ -296,7 +351,8 @@ class Uncapturable final : public CudaDouble {
   std::string error() const override { return inner_->error(); }
   void SetMemoryLimit(int64_t bytes) override { inner_->SetMemoryLimit(bytes); }
 
-  const std::shared_ptr<Plan> plan = std::make_shared<Plan>();
+  void* only_stream = nullptr;
+  int runs = 0;
 
  private:
   std::shared_ptr<CudaDouble> inner_ = MakeCudaDouble();
@@ -305,7 +361,7 @@ class Uncapturable final : public CudaDouble {
 TEST(CudaLibraryRefusalTest, LaunchesOneByOneWhenACaptureFails) {
   const auto fake = std::make_shared<Uncapturable>();
   CudaBackend backend(fake);
-  fake->plan->only_stream = backend.stream();
+  fake->only_stream = backend.stream();
   CudaCaller caller(backend);
   const Launch launch =
       LaunchOf(backend, Attention(false, false), {0, 0, 0, 0});
@@ -316,7 +372,7 @@ TEST(CudaLibraryRefusalTest, LaunchesOneByOneWhenACaptureFails) {
         Unwrap(backend.device().Begin(caller, 0))->Run(*segment, {nullptr}),
         absl::OkStatus());
   }
-  EXPECT_EQ(fake->plan->runs, 2 * 20);
+  EXPECT_EQ(fake->runs, 2 * 20);
   EXPECT_EQ(backend.Synchronize(), absl::OkStatus());
   // It tries three times, and then no more.
   EXPECT_THAT(backend.notes(),
