@@ -73,6 +73,9 @@ include(cmake/python_package.cmake)
 add_executable(op_reference EXCLUDE_FROM_ALL tools/op_reference.cc)
 target_link_libraries(op_reference PRIVATE sirocco_symbolic)
 
+add_executable(bench_c_host EXCLUDE_FROM_ALL tools/bench/c_host.cc)
+target_link_libraries(bench_c_host PRIVATE sirocco)
+
 find_package(benchmark CONFIG QUIET)
 if(benchmark_FOUND)
   add_executable(bench_core EXCLUDE_FROM_ALL tools/bench_core.cc)

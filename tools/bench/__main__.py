@@ -2,8 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
-import json
 import os
 import signal
 import sys
@@ -12,87 +10,135 @@ from pathlib import Path
 
 import torch
 
-from bench import report, runner, training
+from bench import report, results, roster, runner, saved
 from bench.case import Case
-from bench.peers import DEFAULT_PEERS, PEERS
 from bench.results import CaseResult, Settings
 from bench.suites import SUITES
 
+_EXAMPLES = """examples:
+  tools/dev bench --suite all --seed 7 --json all.json --resume   everything, over several sittings
+  tools/dev bench --suite all --cases matmul/nt_24 --peers capture   only Sirocco and eager
+  tools/dev bench-report all.json --chart chart.svg"""
+
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="tools/dev bench",
+        description=__doc__,
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
-    add("--device", choices=DEFAULT_PEERS, default="cpu")
-    add("--suite", choices=SUITES, help="run these cases, not the device's usual ones")
+    add("--device", choices=roster.USUAL, default="cpu")
+    add("--suite", nargs="+", choices=SUITES, help="run these cases, not the device's usual ones")
     add("--cases", nargs="+", metavar="TEXT", help="only cases whose name holds one of these")
-    add("--peers", nargs="+", choices=PEERS, help="only these, and eager")
+    add("--peers", nargs="+", choices=roster.EVERYONE, help="only these, and eager")
     add("--list", action="store_true", help="print the cases' names and stop")
     add("--seed", type=int, help="draw shapes near the usual ones from this seed")
     add("--small", action="store_true", help="shrink every case, to try the benchmark itself")
     add("--threads", type=int, default=torch.get_num_threads())
-    add("--rounds", type=int, default=7, help="timed blocks for each peer")
-    add("--block-seconds", type=float, help="the length of a block")
-    add("--jobs", type=int, help="peers that compile at once (cpu: 1; cuda: one for each core)")
+    add("--rounds", type=int, help="timed blocks for each peer (cpu: 5; cuda: 7)")
+    add("--block-seconds", type=float, help="the length of a block (cpu: 0.1; cuda: 0.02)")
+    add("--jobs", type=int, help="peers that compile at once; a CPU's first results run alone")
     add("--timeout", type=float, default=600, help="seconds for one peer to compile one case")
-    add("--json", type=Path, metavar="FILE", help="also write every measurement here")
+    add("--no-first-results", action="store_true", help="never compile from empty caches")
+    add(
+        "--cache",
+        type=Path,
+        metavar="FOLDER",
+        help="keep Inductor's code and ONNX files here for later runs (cpu: build/bench-cache)",
+    )
+    add("--json", type=Path, metavar="FILE", help="write every measurement here, after each case")
+    add("--resume", action="store_true", help="keep that file's cases, and run only the others")
     return parser
+
+
+def _machine(device: str, threads: int) -> str:
+    if device == "cuda":
+        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    name = next(line.partition(": ")[2] for line in lines if line.startswith("model name"))
+    return f"{name}, {threads} threads, torch {torch.__version__}"
 
 
 def _settings(arguments: argparse.Namespace) -> Settings:
     on_gpu = arguments.device == "cuda"
-    usual = training.PEERS if arguments.suite == "training" else DEFAULT_PEERS[arguments.device]
-    chosen = arguments.peers or usual
+    cache = arguments.cache or (None if on_gpu else saved.BUILD / "bench-cache")
+    cores = len(os.sched_getaffinity(0))
     return Settings(
         device=arguments.device,
-        peers=[peer for peer in PEERS if peer in chosen or peer == "eager"],
+        machine=_machine(arguments.device, arguments.threads),
+        peers=arguments.peers,
         threads=arguments.threads,
         seed=arguments.seed,
         small=arguments.small,
-        rounds=arguments.rounds,
-        block_seconds=arguments.block_seconds or (0.02 if on_gpu else 0.2),
-        jobs=arguments.jobs or (len(os.sched_getaffinity(0)) if on_gpu else 1),
+        rounds=arguments.rounds or (7 if on_gpu else 5),
+        block_seconds=arguments.block_seconds or (0.02 if on_gpu else 0.1),
+        # Each job may hold a model of a gigabyte or two.
+        jobs=arguments.jobs or (cores if on_gpu else min(cores, 4)),
         timeout=arguments.timeout,
+        first_results=not arguments.no_first_results,
+        cache=str(cache.resolve()) if cache else None,
     )
 
 
-def _machine(settings: Settings) -> str:
-    if settings.device == "cuda":
-        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    name = next(line.partition(": ")[2] for line in lines if line.startswith("model name"))
-    return f"{name}, {settings.threads} threads, torch {torch.__version__}"
+def _chosen_cases(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> list[Case]:
+    suites = arguments.suite or [arguments.device]
+    cases = list({case.title: case for suite in suites for case in SUITES[suite]}.values())
+    if not arguments.cases:
+        return cases
+    for text in arguments.cases:
+        if not any(text in case.title for case in cases):
+            parser.error(f"no case's name holds {text!r}; see --list")
+    return [case for case in cases if any(text in case.title for text in arguments.cases)]
 
 
-def _measure(cases: list[Case], settings: Settings, json_path: Path | None) -> list[CaseResult]:
-    """Returns what was measured, also when interrupted."""
-    machine = _machine(settings)
-    print(f"{machine}\nCompiling for {', '.join(settings.peers)}", flush=True)
+def _earlier_results(
+    parser: argparse.ArgumentParser, path: Path | None, settings: Settings
+) -> list[CaseResult]:
+    if path is None:
+        parser.error("--resume needs --json")
+    earlier = results.load(path) if path.exists() else []
+    for result in earlier:
+        if result.conditions != settings.conditions:
+            parser.error(f"{path} is from {result.conditions}, not from {settings.conditions}")
+    return earlier
+
+
+def _is_done(case: Case, earlier: list[CaseResult], settings: Settings) -> bool:
+    wanted = set(runner.peers_of(case, settings))
+    return any(
+        result.title == case.title and not result.failed and wanted <= result.peers.keys()
+        for result in earlier
+    )
+
+
+def _measure(
+    cases: list[Case], known: list[CaseResult], settings: Settings, json_path: Path | None
+) -> list[CaseResult]:
+    """Returns `known` with what was measured, also when interrupted."""
+    print(settings.conditions, flush=True)
+    if settings.cache:
+        os.makedirs(settings.cache, exist_ok=True)
     start = time.monotonic()
-    results = []
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         contextlib.suppress(KeyboardInterrupt),
         contextlib.closing(runner.run(cases, settings)) as run,
     ):
-        for case, result in zip(cases, run, strict=True):
-            results.append(result)
+        for count, result in enumerate(run, 1):
+            known = results.merge([*known, result])
             elapsed = time.monotonic() - start
-            print(f"[{len(results)}/{len(cases)}] {case.title} ({elapsed:.0f} s)", flush=True)
+            print(f"[{count}/{len(cases)}, {elapsed:.0f} s] {report.headline(result)}", flush=True)
             if json_path:
-                record = {"machine": machine, "settings": settings, "cases": results}
-                json_path.write_text(json.dumps(record, indent=1, default=dataclasses.asdict))
-    return results
+                results.save(json_path, settings, known)
+    return known
 
 
 def main() -> int:
     parser = _parser()
     arguments = parser.parse_args()
-    cases = SUITES[arguments.suite or arguments.device]
-    if arguments.cases:
-        for text in arguments.cases:
-            if not any(text in case.title for case in cases):
-                parser.error(f"no case's name holds {text!r}; see --list")
-        cases = [case for case in cases if any(text in case.title for text in arguments.cases)]
+    cases = _chosen_cases(parser, arguments)
     if arguments.list:
         print(*(case.title for case in cases), sep="\n")
         return 0
@@ -100,10 +146,11 @@ def main() -> int:
         parser.error("--device cuda: torch sees no GPU")
 
     settings = _settings(arguments)
-    results = _measure(cases, settings, arguments.json)
-    print("\n" + report.render(results, settings))
-    failed = any(peer.failure for result in results for peer in result.peers.values())
-    return int(failed or len(results) < len(cases))
+    known = _earlier_results(parser, arguments.json, settings) if arguments.resume else []
+    remaining = [case for case in cases if not _is_done(case, known, settings)]
+    known = _measure(remaining, known, settings, arguments.json)
+    print("\n" + report.render(known))
+    return int(not all(_is_done(case, known, settings) for case in cases))
 
 
 if __name__ == "__main__":

@@ -3,16 +3,18 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 
-NO_BF16 = ("onnxruntime",)  # Peers that cannot run it on a CPU.
+Call = Callable[[], Any]
 
 
 class Sizes:
     """Picks a case's sizes: the usual ones, or with a seed, others near them."""
 
-    def __init__(self, seed: int | None, small: bool) -> None:
+    def __init__(self, seed: str | None, small: bool) -> None:
         self._random = None if seed is None else random.Random(seed)
         self._small = small
 
@@ -33,6 +35,13 @@ class Workload:
     module: torch.nn.Module
     inputs: tuple[torch.Tensor, ...]
     freeze: bool = False  # Whether Sirocco is told that the weights stay fixed.
+    varying_axis: int = 0  # The inputs' axis that changes, where sizes are symbolic.
+    method: str | None = None  # What to call, if not the module itself.
+    steps: int = 1  # How often one call runs the module. Times are for one step.
+
+    def call_of(self, module: Any) -> Call:
+        """`module` is this workload's, or what a peer made of it."""
+        return partial(getattr(module, self.method) if self.method else module, *self.inputs)
 
 
 @dataclass(frozen=True)
@@ -43,13 +52,27 @@ class Case:
     name: str
     build: Callable[[Sizes], Workload]
     dtype: torch.dtype = torch.float32
-    skipped_peers: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()  # Peers that cannot run it, or whose figure would add nothing.
+    variations: tuple[str, ...] = ()  # Further ways to use Sirocco, which are timed on the CPU.
+    cold: bool = False  # Whether first results are taken, in new processes with empty caches.
+    one_thread: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.name + "_1_thread" * self.one_thread
 
     @property
     def title(self) -> str:
-        return f"{self.group}/{self.name}"
+        return f"{self.group}/{self.label}"
 
     @property
     def is_model(self) -> bool:
-        """Models get fresh processes, so that their time to first result counts."""
-        return self.group == "model"
+        return self.group in ("model", "decode", "training", "depth")
+
+    @property
+    def tolerance(self) -> float:
+        """Loose: it catches a peer that computes something else. The tests hold Sirocco to more."""
+        if self.dtype == torch.bfloat16:
+            return 5e-2
+        # A gradient jumps where rounding moves a ReLU's input across zero.
+        return 2e-2 if self.group == "training" else 1e-4

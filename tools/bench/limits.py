@@ -15,8 +15,7 @@ from pathlib import Path
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from bench.case import Workload
-from bench.peers import Call
+from bench.case import Call, Workload
 
 
 @dataclass(frozen=True)
@@ -88,8 +87,8 @@ def _attention_flops(
 def limits_of(workload: Workload) -> list[Limit]:
     uncounted = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
     with FlopCounterMode(display=False, custom_mapping=uncounted) as counter:
-        output = workload.module(*workload.inputs)
+        output = workload.call_of(workload.module)()
     limits = [_memory_limit(_bytes_read(workload), output.nbytes, output)]
-    if flops := counter.get_total_flops():
+    if flops := counter.get_total_flops() // workload.steps:
         limits.append(_compute_limit(flops, output))
     return limits

@@ -1,53 +1,92 @@
-"""The ways to run a workload. Each returns a call that runs it once."""
+"""The ways to run a workload. Each returns a call that runs it once.
+
+`stem` is a path that is the workload's own, to which a peer adds the endings of its files.
+"""
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 
 import sirocco
-from bench.case import Workload
+from bench import roster, saved
+from bench.callers import Callers
+from bench.case import Call, Workload
 
-Call = Callable[[], Any]
-
-
-def _eager(workload: Workload) -> Call:
-    return partial(workload.module, *workload.inputs)
-
-
-def _captured(workload: Workload) -> Call:
-    return partial(sirocco.capture(workload.module, freeze=workload.freeze), *workload.inputs)
+Wrap = Callable[[Workload], Any]  # Gives what stands in for the workload's module.
+Peer = Callable[[Workload, Path], Call]
 
 
-def _compiled(workload: Workload, **settings: Any) -> Call:
-    return partial(torch.compile(workload.module, **settings), *workload.inputs)
+def _captured(workload: Workload) -> Any:
+    return sirocco.capture(workload.module, freeze=workload.freeze)
 
 
-def _backend(workload: Workload) -> Call:
-    return _compiled(workload, backend="sirocco", options={"freeze": workload.freeze})
+def _backend(workload: Workload) -> Any:
+    return torch.compile(workload.module, backend="sirocco", options={"freeze": workload.freeze})
 
 
-def _inductor(workload: Workload, *, freezing: bool = False, mode: str | None = None) -> Call:
+def _traced(workload: Workload) -> Any:
+    return torch.compile(workload.module, backend="aot_eager")
+
+
+def _inductor(workload: Workload, *, freezing: bool = False, mode: str | None = None) -> Any:
     from torch._inductor import config, cpu_vec_isa
 
     # Dynamo reads this too, so it cannot be an option of one torch.compile.
     config.freezing = freezing
-    if workload.inputs[0].is_cpu and not cpu_vec_isa.pick_vec_isa():
-        raise RuntimeError("Inductor found no vector instructions and would emit scalar code")
-    return _compiled(workload, mode=mode)
+    if workload.inputs[0].is_cpu:
+        config.cpp.threads = torch.get_num_threads()  # The default, but now in the cache's key.
+        if not cpu_vec_isa.pick_vec_isa():
+            raise RuntimeError("Inductor found no vector instructions and would emit scalar code")
+    return torch.compile(workload.module, mode=mode)
 
 
-def _onnx_runtime(workload: Workload) -> Call:
+def _wrapped(wrap: Wrap) -> Peer:
+    return lambda workload, stem: workload.call_of(wrap(workload))
+
+
+def _shrunk_inputs(workload: Workload, fraction: float) -> list[torch.Tensor]:
+    axis = workload.varying_axis
+    size = workload.inputs[0].shape[axis]
+    if size < 4:
+        raise ValueError(f"axis {axis} has {size} elements, too few to make two smaller sizes")
+    smaller = int(size * fraction)
+    return [
+        tensor.narrow(axis, 0, smaller).clone()
+        if tensor.shape[axis:][:1] == (size,)
+        else tensor  # It lacks that axis, as a bias does.
+        for tensor in workload.inputs
+    ]
+
+
+def _after_two_sizes(wrap: Wrap, workload: Workload, stem: Path) -> Call:
+    module = wrap(workload)
+    for fraction in (0.5, 0.8):
+        inputs = _shrunk_inputs(workload, fraction)
+        for _ in range(2):
+            module(*inputs)
+    return workload.call_of(module)
+
+
+def _callers(workload: Workload, stem: Path) -> Call:
+    return Callers(workload.call_of(_captured(workload)), 16)
+
+
+def _onnx_runtime(workload: Workload, stem: Path) -> Call:
     import onnxruntime
 
-    program = torch.onnx.export(workload.module, workload.inputs, dynamo=True, verbose=False)
-    assert program is not None
+    path = Path(f"{stem}.onnx")
+    if not path.exists():
+        program = torch.onnx.export(workload.module, workload.inputs, dynamo=True, verbose=False)
+        assert program is not None
+        draft = Path(f"{stem}.part")
+        draft.write_bytes(program.model_proto.SerializeToString())
+        draft.replace(path)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(
-        program.model_proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     feed = {
         argument.name: tensor.numpy()
         for argument, tensor in zip(session.get_inputs(), workload.inputs, strict=True)
@@ -55,24 +94,19 @@ def _onnx_runtime(workload: Workload) -> Call:
     return lambda: session.run(None, feed)[0]
 
 
-PEERS: dict[str, Callable[[Workload], Call]] = {
-    "capture": _captured,
-    "sirocco": _backend,
-    "inductor": _inductor,
-    "freezing": partial(_inductor, freezing=True),
-    "reduce-overhead": partial(_inductor, mode="reduce-overhead"),
+PEERS: dict[str, Peer] = {
+    "capture": _wrapped(_captured),
+    "sirocco": _wrapped(_backend),
+    "file": saved.loaded,
+    "c": saved.CHost,
+    "command": saved.Command,
+    "capture-symbolic": partial(_after_two_sizes, _captured),
+    "sirocco-symbolic": partial(_after_two_sizes, _backend),
+    roster.CALLERS: _callers,
+    "inductor": _wrapped(_inductor),
+    "freezing": _wrapped(partial(_inductor, freezing=True)),
+    "reduce-overhead": _wrapped(partial(_inductor, mode="reduce-overhead")),
     "onnxruntime": _onnx_runtime,
-    "aot_eager": partial(_compiled, backend="aot_eager"),
-    "eager": _eager,
-}
-
-# Sirocco's two front ends. "sirocco" is the torch.compile backend.
-OURS = ("capture", "sirocco")
-
-# Dynamo and AOTAutograd alone. Only its time to first result is of interest.
-TRACING_ONLY = "aot_eager"
-
-DEFAULT_PEERS = {
-    "cpu": [*OURS, "inductor", "freezing", "onnxruntime", TRACING_ONLY, "eager"],
-    "cuda": [*OURS, "inductor", "reduce-overhead", TRACING_ONLY, "eager"],
+    roster.TRACING_ONLY: _wrapped(_traced),
+    "eager": _wrapped(lambda workload: workload.module),
 }

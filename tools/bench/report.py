@@ -1,10 +1,10 @@
 """The results as text."""
 
-import itertools
 import statistics
+from collections.abc import Iterable
 
-from bench.peers import OURS, TRACING_ONLY
-from bench.results import CaseResult, PeerResult, Settings
+from bench import roster, targets
+from bench.results import CaseResult, families
 
 Row = list[str]
 
@@ -22,44 +22,40 @@ def _table(title: str, header: Row, rows: list[Row]) -> str:
 
 def _duration(seconds: float | None) -> str:
     if seconds is None:
-        return "failed"
+        return ""
     if seconds < 0.9995e-3:
         return f"{seconds * 1e6:.3g} us"
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
-def _time_cell(peer: PeerResult) -> str:
-    return "" if peer.skipped else _duration(peer.seconds)
+def _shown(value: float | None, form: str = "{:.2f}x") -> str:
+    return "" if value is None else form.format(value)
 
 
-def _ratio(ratio: float | None) -> str:
-    return "" if ratio is None else f"{ratio:.2f}x"
+def _time_cell(result: CaseResult, peer: str) -> str:
+    failed = peer in result.peers and result.peers[peer].failure
+    return "failed" if failed else _duration(result.of(peer).seconds)
 
 
-def _speedup(result: CaseResult, ours: str, peers: list[str]) -> float | None:
-    """How many times faster one of Sirocco's front ends is than the best of `peers`."""
-    own = result.peers[ours].seconds
-    theirs = [seconds for peer in peers if (seconds := result.peers[peer].seconds)]
-    return min(theirs) / own if own and theirs else None
+def _present(peers: Iterable[str], results: list[CaseResult]) -> list[str]:
+    return [peer for peer in peers if any(peer in result.peers for result in results)]
 
 
-def _limit_cells(result: CaseResult, fronts: list[str]) -> Row:
-    if not result.bounds:
-        return ["", ""]
-    bound = max(result.bounds.values(), key=lambda bound: bound.seconds)
-    ours = result.peers[fronts[0]].seconds if fronts else None
-    rate = f"{bound.amount / bound.seconds / 1e9:.0f} G{bound.unit}/s"
-    return [rate, f"{bound.seconds / ours:.0%}" if ours else ""]
+def _limit_cells(result: CaseResult) -> Row:
+    limit = result.limit
+    rate = f"{limit.amount / limit.seconds / 1e9:.0f} G{limit.unit}/s" if limit else ""
+    return [rate, _shown(result.share_of(limit), "{:.0%}")]
 
 
-def _times(results: list[CaseResult], fronts: list[str], rivals: list[str]) -> str:
+def _times(results: list[CaseResult]) -> str:
+    fronts, rivals = _present(roster.FRONTS, results), _present(roster.RIVALS, results)
     rows = [
         [
-            f"{result.group}/{result.name}",
+            result.title,
             "x".join(map(str, result.shape)),
-            *(_time_cell(result.peers[peer]) for peer in fronts + rivals),
-            *(_ratio(_speedup(result, ours, rivals)) for ours in fronts),
-            *_limit_cells(result, fronts),
+            *(_time_cell(result, peer) for peer in fronts + rivals),
+            *(_shown(result.speedup(ours)) for ours in fronts),
+            *_limit_cells(result),
         ]
         for result in results
     ]
@@ -68,63 +64,104 @@ def _times(results: list[CaseResult], fronts: list[str], rivals: list[str]) -> s
     return _table(title, ["case", "input", *fronts, *rivals, *ratios, "limit", "share"], rows)
 
 
-def _means(results: list[CaseResult], fronts: list[str], rivals: list[str]) -> str:
-    def mean(group: list[CaseResult], ours: str, peers: list[str]) -> str:
-        ratios = [ratio for result in group if (ratio := _speedup(result, ours, peers))]
-        return f"{_ratio(statistics.geometric_mean(ratios))} ({len(ratios)})" if ratios else ""
+def _means(results: list[CaseResult]) -> str:
+    def mean(family: list[CaseResult], ours: str, peers: list[str]) -> str:
+        ratios = [ratio for result in family if (ratio := result.speedup(ours, peers))]
+        return f"{statistics.geometric_mean(ratios):.2f}x ({len(ratios)})" if ratios else ""
 
-    rows = []
-    for name, members in itertools.groupby(results, key=lambda result: result.group):
-        group = list(members)
-        for ours in fronts:
-            each = [mean(group, ours, [peer]) for peer in rivals]
-            rows.append([f"{name}, {ours}", *each, mean(group, ours, rivals)])
+    rivals = _present(roster.RIVALS, results)
+    columns = [*([peer] for peer in rivals), rivals]
+    rows = [
+        [f"{name}, {ours}", *(mean(family, ours, peers) for peers in columns)]
+        for name, family in families(results).items()
+        for ours in _present(roster.FRONTS, family)
+    ]
     title = "Sirocco's speed over each peer's: geometric mean (number of cases)"
     return _table(title, ["group", *rivals, "best"], rows)
 
 
-def _first_result_cells(result: CaseResult, peers: list[str]) -> Row:
-    times = {peer: result.peers[peer].first_result_seconds for peer in peers}
-    captured, compiled = map(times.get, OURS)
-    inductor, tracing = times.get("inductor"), times.get(TRACING_ONLY)
-    return [
-        *map(_duration, times.values()),
-        _ratio(inductor / captured) if inductor and captured else "",
-        _duration(result.peers["capture"].warm_result_seconds) if captured else "",
-        f"{compiled - tracing:+.2f} s" if compiled and tracing else "",
+def _variations(results: list[CaseResult]) -> str:
+    def cell(result: CaseResult, peer: str) -> str:
+        usual = roster.SYMBOLIC.get(peer, "capture")
+        return _time_cell(result, peer) + _shown(result.speedup(peer, [usual]), " ({:.2f}x)")
+
+    peers = _present(roster.VARIATIONS, results)
+    rows = [
+        [result.title, *(cell(result, peer) for peer in peers)]
+        for result in results
+        if _present(peers, [result])
     ]
+    title = "Other ways to call Sirocco (speed over one caller's, with static sizes, in Python)"
+    return _table(title, ["case", *peers], rows)
 
 
-def _first_results(results: list[CaseResult], settings: Settings) -> str:
-    peers = [peer for peer in settings.peers if peer != "eager"]
-    models = [result for result in results if result.group == "model"]
-    rows = [[result.name, *_first_result_cells(result, peers)] for result in models]
-    title = f"First result in a fresh process with empty caches ({TRACING_ONLY} only traces)"
-    if settings.jobs > 1:
-        title += f"\nInflated: {settings.jobs} compiled at once, Inductor on one thread each"
-    extras = ["inductor/capture", "capture, disk cache warm", "sirocco adds"]
-    return _table(title, ["model", *peers, *extras], rows)
+def _first_results(results: list[CaseResult]) -> str:
+    def first(result: CaseResult, peer: str) -> str:
+        return _duration(result.of(peer).first_result_seconds)
+
+    cold = [result for result in results if any(first(result, peer) for peer in roster.COLD)]
+    peers = _present(roster.COLD, cold)
+    rows = [
+        [
+            result.title,
+            *(first(result, peer) for peer in peers),
+            _shown(result.first_result_over("inductor", "capture"), "{:.0f}x"),
+            _duration(result.of("capture").warm_result_seconds),
+            _shown(result.first_result_over("sirocco", roster.TRACING_ONLY)),
+        ]
+        for result in cold
+    ]
+    title = f"First result in a new process with empty caches ({roster.TRACING_ONLY} only traces)"
+    extras = ["inductor/capture", "capture, disk cache warm", f"sirocco/{roster.TRACING_ONLY}"]
+    return _table(title, ["case", *peers, *extras], rows)
+
+
+def _memory(results: list[CaseResult]) -> str:
+    def megabytes(count: int | None) -> str:
+        return "" if count is None else f"{count / 1e6:.0f} MB"
+
+    rows = [
+        [
+            result.title,
+            *(megabytes(result.of(peer).peak_bytes) for peer in roster.WEIGHED),
+            megabytes(result.frozen_bytes or None),
+        ]
+        for result in results
+        if result.of("eager").peak_bytes is not None
+    ]
+    title = "Peak memory beyond the model and its inputs, compiling included"
+    return _table(title, ["case", *roster.WEIGHED, "frozen weights"], rows)
 
 
 def _notes(results: list[CaseResult]) -> str:
     lines = []
     for result in results:
         for name, peer in result.peers.items():
-            subject = f"{result.group}/{result.name}: {name}"
+            subject = f"{result.title}: {name}"
             if peer.failure:
                 lines.append(f"{subject} failed: {peer.failure[:200]}")
             if host_calls := peer.stats.get("host_calls"):
                 lines.append(f"{subject} made {host_calls} host calls per call")
+            if peer.stats.get("graphs_compiled"):
+                lines.append(f"{subject} was still compiling after its first calls")
     return "\n".join(lines)
 
 
-def render(results: list[CaseResult], settings: Settings) -> str:
-    fronts = [peer for peer in settings.peers if peer in OURS]
-    rivals = [peer for peer in settings.peers if peer not in (*OURS, TRACING_ONLY)]
-    sections = [
-        _times(results, fronts, rivals),
-        _means(results, fronts, rivals),
-        _first_results(results, settings),
-        _notes(results),
-    ]
+def headline(result: CaseResult) -> str:
+    ratio = _shown(result.speedup(result.front), ": {:.2f}x the best peer")
+    return result.title + ratio + " (a peer failed)" * result.failed
+
+
+def _device_sections(results: list[CaseResult]) -> list[str]:
+    tables = [_times, _means, _variations, _first_results, _memory, _notes]
+    conditions = "\n".join(dict.fromkeys(f"Measured on {each.conditions}" for each in results))
+    return [*(table(results) for table in tables), conditions]
+
+
+def render(results: list[CaseResult]) -> str:
+    sections = []
+    for device in roster.USUAL:
+        sections += _device_sections([result for result in results if result.device == device])
+    lines = (f"{row.verdict:12}  {row.title}: {row.figures}" for row in targets.judge(results))
+    sections.append("\n".join(["Targets", *(line.rstrip(": ") for line in lines)]))
     return "\n\n".join(filter(None, sections))

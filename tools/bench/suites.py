@@ -4,33 +4,47 @@ from functools import partial
 
 import torch
 
-from bench import decode, graphs, models, sweep, training
+from bench import decode, graphs, models, roster, sweep, training
 from bench.case import Case
-from bench.graphs import Graph, at_shape
+from bench.graphs import Graph, at_shape, fused_case, graph_case
 
 
 def _cpu() -> list[Case]:
-    fused: list[tuple[Graph, int, int]] = [
-        (graphs.bias_gelu, 640, 3000),
-        (graphs.swiglu, 512, 2816),
-        (graphs.transposed_add, 1000, 1200),
-        (graphs.add_layer_norm, 2048, 768),
-        (graphs.rms_norm, 1024, 2048),
-        (graphs.masked_softmax, 9456, 197),
-        (graphs.relu_sum, 2000, 1000),
-        (graphs.column_mean, 4000, 500),
-        (graphs.squared_error, 1500, 1300),
-    ]
+    symbolic, tiny = "capture-symbolic", partial(at_shape, graphs.relu_sum, 7, 8)
+    everything = (*roster.SAVED, symbolic, roster.CALLERS)
     return [
-        Case("tiny", "relu_sum", partial(at_shape, graphs.relu_sum, 4, 8)),
-        Case("tiny", "mlp", graphs.mlp),
-        *(Case("fused", g.__name__, partial(at_shape, g, rows, cols)) for g, rows, cols in fused),
-        Case("model", "minilm", models.minilm),
-        Case("model", "bert_base", partial(models.bert_base, batch=1)),
-        Case("model", "gpt2", models.gpt2),
-        Case("model", "resnet18", models.resnet18),
-        Case("model", "resnet50", partial(models.resnet50, batch=1)),
-        Case("model", "mobilenet_v3", models.mobilenet_v3),
+        graph_case("tiny", "relu_sum", tiny, *everything),
+        Case("tiny", "mlp", graphs.mlp, variations=roster.SAVED),
+        fused_case(graphs.bias_gelu, 640, 3000, *everything),
+        fused_case(graphs.swiglu, 512, 2816),
+        fused_case(graphs.transposed_add, 1000, 1200),
+        fused_case(graphs.add_layer_norm, 2048, 768, *roster.SYMBOLIC),
+        fused_case(graphs.rms_norm, 1024, 2048),
+        fused_case(graphs.masked_softmax, 9456, 197, *roster.SYMBOLIC),
+        fused_case(graphs.relu_sum, 2000, 1000),
+        fused_case(graphs.column_mean, 4000, 500, symbolic),
+        fused_case(graphs.squared_error, 1500, 1300),
+        Case("model", "minilm", models.minilm, variations=everything, cold=True),
+        Case("model", "bert_base", models.bert_base, variations=(symbolic,), cold=True),
+        Case("model", "gpt2", models.gpt2, cold=True),
+        Case("model", "resnet18", models.resnet18, variations=("file", roster.CALLERS), cold=True),
+        Case("model", "mobilenet_v3", models.mobilenet_v3, cold=True),
+    ]
+
+
+def _scale() -> list[Case]:
+    """Models at other batches, depths, dtypes and thread counts."""
+    symbolic = ("capture-symbolic",)
+    alone = roster.all_but("capture")
+    return [
+        Case("model", "minilm_b32", partial(models.minilm, batch=32), variations=symbolic),
+        Case("model", "bert_base_b8", partial(models.bert_base, batch=8, tokens=32)),
+        Case("model", "resnet18_b8", partial(models.resnet18, batch=8), variations=symbolic),
+        Case("model", "resnet50", models.resnet50),
+        Case("model", "minilm_bf16", models.minilm, torch.bfloat16, roster.NO_BF16),
+        Case("model", "minilm", models.minilm, one_thread=True),
+        Case("depth", "shallow", partial(models.stack, 300), skipped=alone, cold=True),
+        Case("depth", "deep", partial(models.stack, 3000), skipped=alone, cold=True),
     ]
 
 
@@ -53,18 +67,23 @@ def _cuda() -> list[Case]:
             for dtype_name, dtype in (("f32", torch.float32), ("bf16", bf16))
             for megabytes in (1, 32, 1024)
         ),
-        Case("model", "bert_base_b1", partial(models.bert_base, batch=1), bf16),
-        Case("model", "bert_base_b32", partial(models.bert_base, batch=32), bf16),
-        Case("model", "resnet50_b1", partial(models.resnet50, batch=1), bf16),
-        Case("model", "resnet50_b32", partial(models.resnet50, batch=32), bf16),
-        Case("model", "llama_1b_decode", models.llama_decode, bf16),
+        Case("model", "bert_base_b1", partial(models.bert_base, batch=1), bf16, cold=True),
+        Case("model", "bert_base_b32", partial(models.bert_base, batch=32), bf16, cold=True),
+        Case("model", "resnet50_b1", partial(models.resnet50, batch=1), bf16, cold=True),
+        Case("model", "resnet50_b32", partial(models.resnet50, batch=32), bf16, cold=True),
+        Case("model", "llama_1b_decode", decode.llama_1b, bf16, cold=True),
     ]
 
 
-SUITES = {
+_CPU_SUITES = {
     "cpu": _cpu(),
-    "cuda": _cuda(),
-    "decode": decode.CASES,
     "sweep": sweep.CASES,
+    "decode": decode.CASES,
     "training": training.CASES,
+    "scale": _scale(),
+}
+SUITES = {
+    **_CPU_SUITES,
+    "all": [case for suite in _CPU_SUITES.values() for case in suite],
+    "cuda": _cuda(),
 }

@@ -1,10 +1,24 @@
 """Timing one block of calls."""
 
+import abc
 import time
+from typing import Any
 
 import torch
 
-from bench.peers import Call
+from bench.case import Call
+
+
+class SelfTimed(abc.ABC):
+    """A call whose blocks run elsewhere: on other threads, or in another process."""
+
+    @abc.abstractmethod
+    def __call__(self) -> Any:
+        """Returns the answer."""
+
+    @abc.abstractmethod
+    def run_for(self, seconds: float) -> float:
+        """Returns the time per call."""
 
 
 def synchronize() -> None:
@@ -14,6 +28,8 @@ def synchronize() -> None:
 
 def _run_for(call: Call, seconds: float) -> float:
     """Returns the time per call. Batches grow, so the clock and the device are seldom asked."""
+    if isinstance(call, SelfTimed):
+        return call.run_for(seconds)
     synchronize()
     start = time.perf_counter()
     calls, batch = 0, 1
@@ -30,8 +46,9 @@ def _run_for(call: Call, seconds: float) -> float:
 
 def time_block(call: Call, seconds: float) -> float:
     """Returns the time per call, once threads are awake and caches are warm."""
-    _run_for(call, seconds / 4)
-    return _run_for(call, seconds)
+    long_call_seconds = 0.25  # Waking and warming are lost in it.
+    first = _run_for(call, seconds / 4)
+    return first if first > max(seconds, long_call_seconds) else _run_for(call, seconds)
 
 
 def wait_until_idle() -> None:

@@ -7,28 +7,45 @@ import signal
 import tempfile
 import traceback
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
+from bench import roster
 from bench.results import Settings
-from bench.session import Session
+
+# Every cache, Inductor's precompiled headers in TMPDIR included.
+_FOLDER_VARIABLES = (
+    "SIROCCO_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+    "TMPDIR",
+)
 
 
 class WorkerError(Exception):
     pass
 
 
-def _serve(connection: Connection, peer: str, settings: Settings, scratch: str) -> None:
+def import_once(modules: list[str]) -> None:
+    """On the CPU, workers are forked from a process that has only imported these.
+
+    None of them may import sirocco or Inductor's code cache, which find their folders on import.
+    """
+    multiprocessing.set_forkserver_preload(modules)
+
+
+def _serve(connection: Connection, peer: str, settings: Settings, folder: str) -> None:
     os.setpgid(0, 0)  # So that the compilers it starts can be stopped with it.
-    # Under "spawn", libraries make named semaphores, which a killed process would leak.
+    # Under other methods, libraries make named semaphores, which a killed process would leak.
     multiprocessing.set_start_method("fork", force=True)
-    # Every cache starts empty, Inductor's precompiled headers in TMPDIR included.
-    for name in ("SIROCCO_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TMPDIR"):
-        os.environ[name] = scratch
-    os.environ["CUDA_CACHE_PATH"] = scratch
-    tempfile.tempdir = scratch
-    if settings.jobs > 1:  # The cores are already busy with other workers.
+    os.environ.update(dict.fromkeys(_FOLDER_VARIABLES, folder))
+    tempfile.tempdir = folder
+    if settings.crowded:  # The cores are already busy with other workers.
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    session = Session(peer, settings)
+    from bench.session import Session  # It imports sirocco, which reads the environment.
+
+    session = Session(peer, settings, Path(folder))
     with contextlib.suppress(EOFError):
         while True:
             method, arguments = connection.recv()
@@ -65,6 +82,11 @@ class Worker:
             raise reply
         return reply
 
+    def start_cold(self) -> None:
+        """Until `stop`, the caches are in a folder that starts empty."""
+        self.stop()
+        self._scratch = tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True)
+
     def stop(self) -> None:
         self.end_process()
         if self._scratch is not None:
@@ -81,12 +103,21 @@ class Worker:
             os.killpg(process.pid, signal.SIGKILL)
         process.join()
 
-    def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")
+    def _folder(self) -> str:
         if self._scratch is None:
-            self._scratch = tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True)
+            if self._settings.cache and self.peer in roster.RIVALS:
+                return self._settings.cache
+            self.start_cold()
+        assert self._scratch is not None
+        return self._scratch.name
+
+    def _start(self) -> None:
+        # An import may touch CUDA's driver, which a forked process can then not use.
+        on_gpu = self._settings.device == "cuda"
+        context: Any = multiprocessing.get_context("spawn" if on_gpu else "forkserver")
+        folder = self._folder()
         self._connection, theirs = context.Pipe()
-        arguments = theirs, self.peer, self._settings, self._scratch.name
-        self._process = context.Process(target=_serve, args=arguments)
-        self._process.start()
+        process = context.Process(target=_serve, args=(theirs, self.peer, self._settings, folder))
+        process.start()
+        self._process = process
         theirs.close()
