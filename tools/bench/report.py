@@ -147,13 +147,22 @@ def _notes(results: list[CaseResult]) -> str:
     return "\n".join(lines)
 
 
+def _unsteady(results: list[CaseResult]) -> str:
+    def is_unsteady(result: CaseResult) -> bool:
+        peers = result.peers.values()
+        return any(peer.seconds and peer.seconds > 1.3 * min(peer.samples) for peer in peers)
+
+    titles = ", ".join(result.title for result in results if is_unsteady(result))
+    return titles and f"Unsteady, with a peer's median block 30% over its best: {titles}"
+
+
 def headline(result: CaseResult) -> str:
     ratio = _shown(result.speedup(result.front), ": {:.2f}x the best peer")
     return result.title + ratio + " (a peer failed)" * result.failed
 
 
 def _device_sections(results: list[CaseResult]) -> list[str]:
-    tables = [_times, _means, _variations, _first_results, _memory, _notes]
+    tables = [_times, _means, _variations, _first_results, _memory, _notes, _unsteady]
     conditions = "\n".join(dict.fromkeys(f"Measured on {each.conditions}" for each in results))
     return [*(table(results) for table in tables), conditions]
 

@@ -130,7 +130,9 @@ class Session:
 
     def _check(self, case: Case, workload: Workload, call: Call, result: PeerResult) -> None:
         result.error = _error(torch.as_tensor(call()), workload.call_of(workload.module)())
-        if not result.error <= case.tolerance:
+        # A rival that only sums less exactly must still be timed.
+        tolerance = max(case.tolerance, 1e-3) if self._peer in roster.RIVALS else case.tolerance
+        if not result.error <= tolerance:
             result.failure = f"differs from eager by {result.error:.1e}"
         # The other two have no eager to fall back on, and count in their own processes.
         if self._peer in roster.OURS and self._peer not in ("c", "command"):
