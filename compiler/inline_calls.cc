@@ -1,6 +1,4 @@
 // Flattens calls and applies contexts, so that later passes meet plain ops.
-#include <algorithm>
-
 #include "absl/container/flat_hash_map.h"
 #include "compiler/passes.h"
 #include "symbolic/calls.h"
@@ -67,12 +65,8 @@ absl::Status Flatten(const Graph& graph, const Statement* call,
 }  // namespace
 
 absl::StatusOr<bool> InlineCalls(Compilation& compilation) {
+  if (HasForm(compilation, PassInfo::kFlatGraph)) return false;
   Graph& graph = compilation.graph;
-  if (std::ranges::none_of(graph.statements, [](const Statement& statement) {
-        return statement.callee != nullptr || statement.contexts != nullptr;
-      })) {
-    return false;
-  }
   Builder builder(graph.name);
   Replayer replayer(graph, builder);
   SIROCCO_RETURN_IF_ERROR(Flatten(graph, nullptr, replayer, builder));

@@ -1,4 +1,5 @@
 // The built-in passes and rules, and their order.
+#include "compiler/built_in_rules.h"
 #include "compiler/fusion_support.h"
 #include "compiler/passes.h"
 
@@ -146,11 +147,9 @@ absl::StatusOr<PassManager> DefaultPipeline() {
 
 absl::StatusOr<RewriteRegistry> DefaultRules() {
   RewriteRegistry registry;
-  for (const auto rules : {DecompositionRules, StrengthReductionRules}) {
-    for (RewriteRule& rule : rules()) {
-      SIROCCO_RETURN_IF_ERROR(
-          registry.Register(kAfterInference, std::move(rule)));
-    }
+  for (RewriteRule& rule : BuiltInRules()) {
+    SIROCCO_RETURN_IF_ERROR(
+        registry.Register(kAfterInference, std::move(rule)));
   }
   return registry;
 }
