@@ -39,6 +39,11 @@ struct Roles {
 // Below this many pixels, images share the work of fetching the weights.
 constexpr int64_t kManyPixels = 512;
 constexpr int64_t kMostUnrolledTaps = 9;
+// What a GPU's thread loads at once, and what its matrix units do in a few
+// microseconds.
+constexpr int64_t kUnitChannels = 8;
+constexpr int64_t kBriefProducts = 1 << 27;
+constexpr int64_t kBriefPixels = 1 << 13;
 
 Shape Pick(const Indices& values, const IndexList& indices) {
   Shape picked;
@@ -107,6 +112,7 @@ class ConvolutionLowering {
       });
     }
     if (made_ == Convolution::kImage && IsForwardInReverse()) Reverse();
+    if (IsBriefOnGpu()) return ForwardInPlace();
     if (NeedsLibrary()) return CallLibrary();
     if (made_ == Convolution::kFilter) return WeightGradient();
     const View staged = StageLike(writer_, result, dtype_);
@@ -133,6 +139,17 @@ class ConvolutionLowering {
   }
   bool NeedsLibrary() const {
     return !IsOnCpu() && (!IsPointwise() || extents_[kGroup] != 1);
+  }
+  // Matrix units then beat the library, as they fuse with what follows.
+  bool IsBriefOnGpu() const {
+    const auto products =
+        Product(Shape(extents_.begin(), extents_.end())).constant();
+    return NeedsLibrary() && made_ == Convolution::kResponse &&
+           IsHalf(dtype_) && extents_[kGroup] == 1 &&
+           Mod(extents_[kIn], kUnitChannels) == 0 && products &&
+           *products <= kBriefProducts &&
+           Product(Pick(extents_, {kBatch, kRow, kColumn})).Hint() <=
+               kBriefPixels;
   }
   // A GPU's libraries multiply halves as they are.
   DType FactorType() const { return IsOnCpu() ? ComputeType(dtype_) : dtype_; }
@@ -449,6 +466,24 @@ class ConvolutionLowering {
             {windows_[0].stride, windows_[1].stride},
             {windows_[0].padding, windows_[1].padding},
             {windows_[0].dilation, windows_[1].dilation}};
+  }
+
+  // One plain matmul, which reads the padding as zeros.
+  void ForwardInPlace() {
+    const View image = StageImage(writer_, image_, dtype_);
+    const View filter = StageImage(writer_, filter_, dtype_);
+    const View staged = StageLike(writer_, response_, dtype_);
+    Multiply(
+        {{kGroup}, {kBatch, kRow, kColumn}, {kOut}, {kTapRow, kTapColumn, kIn}},
+        [&](KernelBuilder& kernel, const Indices& at) {
+          return LoadOrZero(kernel, image, at);
+        },
+        [&](KernelBuilder& kernel, const Indices& at) {
+          return writer_.Load(kernel, filter, InFilter(at));
+        },
+        [&](const Indices& at) { return Element{staged, InResponse(at)}; },
+        /*with_bias=*/true);
+    writer_.Copy(staged, response_);
   }
 
   // One matmul that says what it is. Its body runs where the library cannot.

@@ -58,7 +58,7 @@ class DecodeEmitter {
         start_(Start()) {}
 
   void Emit() {
-    function_.PrefetchBeforeWait([&] { return LocateFirstStep(); });
+    function_.PrefetchAndWait(LocateFirstStep());
     // ptxas would move invariant loads past the barrier in Step.
     function_.frame().invariant_loads = false;
     StageQuery();

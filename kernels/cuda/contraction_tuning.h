@@ -45,9 +45,17 @@ struct Tuning {
   // What a multiprocessor reads from the L2 cache, alone and when all do.
   static constexpr double kLoneCacheBytesPerMicrosecond = 70e3;
   static constexpr double kCacheBytesPerMicrosecond = 42e3;
-  // Half-precision work that takes longer to read is left to a library.
-  static constexpr double kUnitMicroseconds = 6.5;
+  // Half-precision attention that takes longer to read is left to a library.
   static constexpr double kUnitAttentionMicroseconds = 6;
+
+  // The time of a product on the matrix units, less its launch, fitted on an
+  // H200: for what a block loads, for its partial sums, and for each step.
+  static constexpr double kUnitBytesPerMicrosecond = 91e3;
+  static constexpr double kUnitSumsPerMicrosecond = 12.8e3;
+  static constexpr double kUnitStepMicroseconds = 0.3;
+  // A longer one is left to the library, which needs a copy of any windows.
+  static constexpr double kUnitMicroseconds = 4.6;
+  static constexpr double kUnitWindowMicroseconds = 12;
 
   // Up to this many query rows, attention streams its keys and values.
   static constexpr int kDecodeRows = 16;

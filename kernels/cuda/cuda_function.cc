@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kGlobalSpace = 1;
 constexpr int kSharedSpace = 3;
+constexpr const char* kWait = "llvm.nvvm.griddepcontrol.wait";
 
 // The parameters between the buffers and the symbols.
 enum FixedParameter : uint8_t { kScratch, kFaultRecord, kTag, kFixedCount };
@@ -90,7 +91,7 @@ CudaFunctionBuilder::CudaFunctionBuilder(Module& module,
   };
   if (dependent_launch_) {
     code_.Call("llvm.nvvm.griddepcontrol.launch.dependents", {});
-    code_.Call("llvm.nvvm.griddepcontrol.wait", {});
+    code_.Call(kWait, {});
     wait_ = LLVMGetLastInstruction(LLVMGetInsertBlock(code_.builder()));
   }
 }
@@ -252,15 +253,18 @@ void CudaFunctionBuilder::CompareAndSwap(ScalarOp op, Value pointer,
   LLVMPositionBuilderAtEnd(builder, done);
 }
 
-void CudaFunctionBuilder::PrefetchBeforeWait(
-    absl::FunctionRef<std::vector<Value>()> locate) {
+void CudaFunctionBuilder::PrefetchAndWait(absl::Span<const Value> pointers) {
   if (!dependent_launch_) return;
-  LLVMBasicBlockRef current = LLVMGetInsertBlock(code_.builder());
-  LLVMPositionBuilderBefore(code_.builder(), wait_);
-  for (const Value& pointer : locate()) {
+  for (const Value& pointer : pointers) {
     code_.Call("llvm.nvvm.prefetch.global.L2", {pointer});
   }
-  LLVMPositionBuilderAtEnd(code_.builder(), current);
+  LLVMInstructionRemoveFromParent(wait_);
+  LLVMInsertIntoBuilder(code_.builder(), wait_);
+}
+
+void CudaFunctionBuilder::WaitIf(Value condition) {
+  if (!dependent_launch_) return;
+  code_.If(condition, [&] { code_.Call(kWait, {}); });
 }
 
 Value CudaFunctionBuilder::Combine(ScalarOp op, Value a, Value b) {

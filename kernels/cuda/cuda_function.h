@@ -56,10 +56,12 @@ class CudaFunctionBuilder {
   // atomicrmw or a cmpxchg loop, on a scalar of any dtype.
   void AtomicUpdate(ScalarOp op, Value pointer, Value value);
 
-  // With dependent launch, emits llvm.nvvm.prefetch.global.L2 of each pointer
-  // that `locate` gives, ahead of the wait. `locate` runs at the function's
-  // start, so it may neither branch, nor load, nor use values emitted earlier.
-  void PrefetchBeforeWait(absl::FunctionRef<std::vector<Value>()> locate);
+  // With dependent launch, emits llvm.nvvm.prefetch.global.L2 of each pointer,
+  // and moves the wait here, which every thread must reach. What comes before
+  // may not touch memory that a running kernel could write.
+  void PrefetchAndWait(absl::Span<const Value> pointers);
+  // A second wait, ahead of that one.
+  void WaitIf(Value condition);
 
   // One step of a reduction, where the sign of a zero extreme is free.
   Value Combine(ScalarOp op, Value a, Value b);

@@ -113,6 +113,8 @@ struct CudaLaunchFacts {
   // Bit i is set if buffer i is not aligned to 16 bytes. Kernels have at most
   // 64 buffers.
   uint64_t misaligned = 0;
+  // Bit i is set if a kernel that may still be running writes buffer i.
+  uint64_t unsettled = 0;
   // False once a library has turned this launch down, or is missing.
   bool use_libraries = true;
 };

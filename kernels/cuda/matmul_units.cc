@@ -7,209 +7,206 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/contraction_tiles.h"
 #include "kernels/cuda/matmul.h"
-#include "kernels/cuda/matrix_units.h"
+#include "kernels/cuda/unit_operand.h"
+#include "kernels/cuda/unit_tile.h"
 
 namespace sirocco::cuda_contraction {
 namespace {
 
-constexpr int kSharedFloats = (48 << 10) / sizeof(float);
 constexpr int kSums = 4;  // A thread's, of one unit.
 constexpr int kLineHalves = 64;
 constexpr int kPrefetchedLines = 8;  // By each thread.
 
-struct UnitTile {
-  int rows;
-  int columns;
-  int warps;
-  int runs;  // Along k, in one step.
-
-  int threads() const { return warps * kWarpSize; }
-  int units() const { return rows / kUnitRows * (columns / kUnitColumns); }
-  int64_t step() const { return int64_t{warps} * runs * kUnitDepth; }
-  std::vector<TiledAxis> axes(const Kernel& kernel) const {
-    return {{kernel.m_axis(), rows}, {kernel.n_axis(), columns}};
-  }
-};
-
-constexpr std::array<UnitTile, 3> kTiles = {
-    {{16, 16, 8, 3}, {32, 24, 8, 3}, {64, 24, 4, 3}}};
-
-// The quickest tile at these sizes, or none if the library is quicker.
-const UnitTile* ChooseTile(const Kernel& kernel, const CudaMachine& machine,
-                           Symbols symbols) {
-  const int64_t depth = SizeAt(kernel.InnerCount(), symbols);
-  if (!HasHalfOperands(kernel) || depth < kUnitDepth || depth % kUnitRun != 0)
-    return nullptr;
-  const UnitTile* best = nullptr;
-  double least = Tuning::kUnitMicroseconds;
-  for (const UnitTile& tile : kTiles) {
-    const double time = MicrosecondsToRead(
-        machine, SizeAt(TileCount(kernel, tile.axes(kernel)), symbols),
-        2.0 * static_cast<double>(std::max(depth, tile.step())) *
-            (tile.rows + tile.columns));
-    if (time >= least) continue;
-    least = time;
-    best = &tile;
-  }
-  return best;
-}
+using Operands = std::array<UnitOperand, 2>;
 
 class UnitEmitter {
  public:
   UnitEmitter(LoopFunction& function, const UnitTile& tile,
-              absl::Span<const RunForm> forms)
+              const Operands& operands, const RunForm& epilogue)
       : function_(function),
         code_(function.code()),
         kernel_(function.kernel()),
         tile_(tile),
-        forms_(forms),
+        operands_(operands),
+        epilogue_(epilogue),
         thread_(function),
-        origin_(Origin()) {}
+        origin_(
+            TileOrigin(function, function.BlockIndex(), tile.axes(kernel_))),
+        band_(code_.DivUnsigned(thread_.warp, tile.shares) * tile.band_rows()),
+        share_(code_.ModUnsigned(thread_.warp, tile.shares)) {}
 
+  // The right side is usually weights, which no running kernel writes. Then
+  // its first step is loaded ahead of the wait.
   void Emit() {
-    function_.PrefetchBeforeWait([&] { return LocateWeights(); });
-    for (int i = 0; i < tile_.units(); ++i)
+    function_.WaitIf(function_.Parameter(0) != 0);
+    const Value first = share_ * tile_.warp_depth();
+    const Runs right = Load(1, first, tile_.step());
+    const bool has_more = !ProvablyAtMost(kernel_.InnerCount(), tile_.step());
+    std::vector<Value> pointers = LocateBiases();
+    if (has_more) LocateLaterWeights(pointers);
+    function_.PrefetchAndWait(pointers);
+
+    const int units =
+        tile_.band_rows() / kUnitRows * (tile_.columns / kUnitColumns);
+    for (int i = 0; i < units; ++i)
       sums_.emplace_back(code_.Float(0, DType::kF32, kSums));
-    code_.For(thread_.warp * (tile_.runs * kUnitDepth),
-              function_.frame().Emit(kernel_.InnerCount()), tile_.step(),
-              [&](Value first) { Step(first + (thread_.member * kUnitRun)); });
     std::vector<BodyEmitter> results = StartEpilogue();
+    Multiply(Load(0, first, tile_.step()), right, first, tile_.step());
+    if (has_more) {
+      code_.For(first + tile_.step(),
+                function_.frame().Emit(kernel_.InnerCount()), tile_.step(),
+                [&](Value depth) { Step(depth); });
+    }
     ShareSums();
     Finish(absl::MakeSpan(results));
   }
 
  private:
-  Axes Origin() {
-    return TileOrigin(function_, function_.BlockIndex(), tile_.axes(kernel_));
+  // By run along k, and then by unit.
+  using Runs = std::vector<std::vector<UnitOperand::Run>>;
+
+  Value Column(Value index) {
+    const int n = kernel_.n_axis();
+    return Clamp(function_,
+                 origin_[n] + code_.ModUnsigned(index, tile_.columns), n,
+                 tile_.columns);
   }
 
-  // The right side and a bias are usually weights, and so far from the cache.
-  std::vector<Value> LocateWeights() {
-    const int n = kernel_.n_axis();
+  void LocateLaterWeights(std::vector<Value>& pointers) {
     const int k = kernel_.k_axis();
-    const Axes origin = Origin();
+    const int64_t later = kernel_.InnerCount().Hint() - tile_.step();
     const int64_t lines =
-        DivideRoundingUp(kernel_.InnerCount().Hint(), kLineHalves) *
+        DivideRoundingUp(std::max<int64_t>(later, 0), kLineHalves) *
         tile_.columns;
     const int64_t count = std::min<int64_t>(
         DivideRoundingUp(lines, tile_.threads()), kPrefetchedLines);
-    std::vector<Value> pointers;
     for (int64_t i = 0; i < count; ++i) {
       const Value line = function_.ThreadIndex() + (i * tile_.threads());
-      const Value column = origin[n] + code_.ModUnsigned(line, tile_.columns);
-      const Value depth = code_.DivUnsigned(line, tile_.columns) * kLineHalves;
-      LocateLoads(
-          function_, OperandOf(kernel_, 1),
-          With(origin, {{n, Clamp(function_, column, n, tile_.columns)},
-                        {k, code_.Min(depth, function_.frame().Emit(
-                                                 kernel_.extents[k] - 1))}}),
-          pointers);
+      const Value depth = code_.Min(
+          (code_.DivUnsigned(line, tile_.columns) * kLineHalves) + tile_.step(),
+          function_.frame().Emit(kernel_.extents[k] - 1));
+      pointers.push_back(operands_[1].Locate(
+          function_,
+          With(origin_, {{kernel_.n_axis(), Column(line)}, {k, depth}})));
     }
-    const Value column =
-        origin[n] + code_.ModUnsigned(function_.ThreadIndex(), tile_.columns);
+  }
+
+  std::vector<Value> LocateBiases() {
+    const int n = kernel_.n_axis();
+    std::vector<Value> pointers;
     for (const NodeId load : LoadsOf(kernel_, RootsOf(kernel_.stores))) {
       if (kernel_.nodes[load].axes != uint64_t{1} << n) continue;
-      LocateLoads(
-          function_, load,
-          With(origin, {{n, Clamp(function_, column, n, tile_.columns)}}),
-          pointers);
+      LocateLoads(function_, load,
+                  With(origin_, {{n, Column(function_.ThreadIndex())}}),
+                  pointers);
     }
     return pointers;
   }
 
-  // Starts the loads of this quad's rows or columns, 8 apart.
-  std::vector<OperandRun> Load(int operand, Value depth) {
+  Value Depth(Value first, int run) {
+    return first + (thread_.member * kUnitRun) + (run * kUnitDepth);
+  }
+
+  // Starts the loads of this quad's rows or columns, 8 apart. They lie in a
+  // `span` of k that starts inside it.
+  Runs Load(int operand, Value first, int64_t span) {
     const int axis = operand == 0 ? kernel_.m_axis() : kernel_.n_axis();
     const int size = operand == 0 ? tile_.rows : tile_.columns;
+    const int own = operand == 0 ? tile_.band_rows() : tile_.columns;
+    Value start = origin_[axis] + thread_.quad;
+    if (operand == 0) start = start + band_;
     const int k = kernel_.k_axis();
-    std::vector<OperandRun> runs;
-    for (int i = 0; i < size; i += kUnitColumns) {
-      runs.emplace_back(
-          function_, OperandOf(kernel_, operand), forms_[operand],
-          With(origin_,
-               {{axis, Clamp(function_, origin_[axis] + thread_.quad + i, axis,
-                             size)},
-                {k, Clamp(function_, depth, k, int64_t{tile_.runs} * kUnitDepth,
-                          kUnitRun)}}));
+    Runs runs(tile_.runs);
+    for (int run = 0; run < tile_.runs; ++run) {
+      const Value depth =
+          Clamp(function_, Depth(first, run), k, span, kUnitRun);
+      for (int i = 0; i < own; i += kUnitColumns) {
+        runs[run].push_back(operands_[operand].Load(
+            function_,
+            With(origin_, {{axis, Clamp(function_, start + i, axis, size)},
+                           {k, depth}})));
+      }
     }
     return runs;
   }
 
   void Step(Value first) {
-    std::vector<std::array<std::vector<OperandRun>, 2>> loads(tile_.runs);
-    for (int run = 0; run < tile_.runs; ++run) {
-      for (const int operand : {1, 0})
-        loads[run][operand] = Load(operand, first + (run * kUnitDepth));
-    }
+    const Runs right = Load(1, first, tile_.warp_depth());
+    Multiply(Load(0, first, tile_.warp_depth()), right, first,
+             tile_.warp_depth());
+  }
+
+  void Multiply(const Runs& left, const Runs& right, Value first,
+                int64_t span) {
     for (int run = 0; run < tile_.runs; ++run) {
       const Value inside =
-          IsInside(function_, first + (run * kUnitDepth), kernel_.k_axis(),
-                   int64_t{tile_.runs} * kUnitDepth);
-      std::array<std::vector<Value>, 2> sides;
-      for (const int operand : {0, 1}) {
-        for (OperandRun& load : loads[run][operand])
-          sides[operand].push_back(load.GetPackedIf(inside));
-      }
+          IsInside(function_, Depth(first, run), kernel_.k_axis(), span);
       auto sum = sums_.begin();
-      for (size_t row = 0; row < sides[0].size(); row += 2) {
-        for (const Value& column : sides[1]) {
-          sum->Set(MultiplyRuns(function_, sides[0][row], sides[0][row + 1],
-                                column, sum->Get()));
+      for (size_t row = 0; row < left[run].size(); row += 2) {
+        const Value upper = left[run][row].GetIf(inside);
+        const Value lower = left[run][row + 1].GetIf(inside);
+        for (const UnitOperand::Run& column : right[run]) {
+          sum->Set(MultiplyRuns(function_, upper, lower, column.GetIf(inside),
+                                sum->Get()));
           ++sum;
         }
       }
     }
   }
 
-  Value SharedSums(Value warp, Value unit) {
-    const Value lane = function_.ThreadIndex() & (kWarpSize - 1);
+  Value SharedSums(Value share, Value row, Value column) {
     return code_.Offset(
-        shared_,
-        ((((warp * tile_.units()) + unit) * kWarpSize) + lane) * kSums);
+        shared_, (((share * tile_.rows) + row) * tile_.pitch()) + column);
   }
 
   void ShareSums() {
     shared_ = function_.SharedArray(
-        DType::kF32, int64_t{tile_.warps} * tile_.rows * tile_.columns);
-    for (int unit = 0; unit < tile_.units(); ++unit) {
-      WriteShared(SharedSums(thread_.warp, function_.Index(unit)),
-                  sums_[unit].Get());
+        DType::kF32, int64_t{tile_.shares} * tile_.rows * tile_.pitch());
+    const Value first =
+        SharedSums(share_, band_ + thread_.quad, thread_.member * 2);
+    const int across = tile_.columns / kUnitColumns;
+    for (int unit = 0; unit < std::ssize(sums_); ++unit) {
+      for (const int half : {0, 1}) {
+        const int row = (unit / across * kUnitRows) + (half * kUnitRows / 2);
+        WriteShared(code_.Offset(first, (row * tile_.pitch()) +
+                                            (unit % across * kUnitColumns)),
+                    code_.Slice(sums_[unit].Get(), 2 * half, 2));
+      }
     }
     function_.Barrier();
   }
 
-  // The units that this warp finishes. Some may lie past the last.
+  // The block's threads finish the tile's runs in turns, row by row.
+  int RunCount() const { return tile_.rows * tile_.columns / epilogue_.lanes; }
   int Turns() const {
-    return static_cast<int>(DivideRoundingUp(tile_.units(), tile_.warps));
+    return static_cast<int>(DivideRoundingUp(RunCount(), tile_.threads()));
   }
-  Value UnitOf(int turn) { return thread_.warp + (turn * tile_.warps); }
+  Value RunOf(int turn) {
+    return function_.ThreadIndex() + (turn * tile_.threads());
+  }
+  std::pair<Value, Value> RowAndColumn(Value run) {
+    const int across = tile_.columns / epilogue_.lanes;
+    return {code_.DivUnsigned(run, across),
+            code_.ModUnsigned(run, across) * epilogue_.lanes};
+  }
 
-  // This thread's runs of the result, turn by turn, with their loads started.
+  // This thread's runs of the result, with their loads started.
   std::vector<BodyEmitter> StartEpilogue() {
     const int m = kernel_.m_axis();
     const int n = kernel_.n_axis();
-    const int across = tile_.columns / kUnitColumns;
-    const RunForm& form = forms_[2];
-    function_.AssumeAlignment(form.assumptions);
+    function_.AssumeAlignment(epilogue_.assumptions);
     std::vector<BodyEmitter> runs;
     for (int turn = 0; turn < Turns(); ++turn) {
-      const Value unit = UnitOf(turn);
-      const Value top = origin_[m] +
-                        (code_.DivUnsigned(unit, across) * kUnitRows) +
-                        thread_.quad;
-      const Value left = origin_[n] +
-                         (code_.ModUnsigned(unit, across) * kUnitColumns) +
-                         (thread_.member * 2);
-      for (int first = 0; first < kSums; first += form.lanes) {
-        const Value row = top + (first / 2 * (kUnitRows / 2));
-        const Value column = left + (first % 2);
-        const Value inside = (unit < tile_.units()) &
-                             IsInside(function_, row, m, tile_.rows) &
-                             IsInside(function_, column, n, tile_.columns);
-        runs.emplace_back(function_.frame(),
-                          Point{With(origin_, {{m, row}, {n, column}}), n,
-                                form.lanes, inside});
-      }
+      const auto [down, along] = RowAndColumn(RunOf(turn));
+      const Value row = origin_[m] + down;
+      const Value column = origin_[n] + along;
+      const Value inside =
+          function_.Below(RunOf(turn), RunCount(), tile_.threads()) &
+          IsInside(function_, row, m, tile_.rows) &
+          IsInside(function_, column, n, tile_.columns);
+      runs.emplace_back(function_.frame(),
+                        Point{With(origin_, {{m, row}, {n, column}}), n,
+                              epilogue_.lanes, inside});
     }
     for (const NodeId load : LoadsOf(kernel_, RootsOf(kernel_.stores))) {
       for (BodyEmitter& run : runs) run.Emit(load);
@@ -218,18 +215,16 @@ class UnitEmitter {
   }
 
   void Finish(absl::Span<BodyEmitter> runs) {
-    const int lanes = forms_[2].lanes;
-    auto* run = runs.begin();
     for (int turn = 0; turn < Turns(); ++turn) {
-      const Value unit = code_.Min(UnitOf(turn), tile_.units() - 1);
-      std::vector<Value> parts(tile_.warps);
-      for (int warp = 0; warp < tile_.warps; ++warp)
-        parts[warp] =
-            LoadShared(SharedSums(function_.Index(warp), unit), kSums);
-      const Value sums =
-          function_.CombineInTree(ScalarOp::kAdd, std::move(parts));
-      for (int first = 0; first < kSums; first += lanes)
-        (run++)->Set(MainNode(kernel_), code_.Slice(sums, first, lanes));
+      const auto [row, column] =
+          RowAndColumn(code_.Min(RunOf(turn), RunCount() - 1));
+      std::vector<Value> parts(tile_.shares);
+      for (int share = 0; share < tile_.shares; ++share) {
+        parts[share] = LoadShared(
+            SharedSums(function_.Index(share), row, column), epilogue_.lanes);
+      }
+      runs[turn].Set(MainNode(kernel_),
+                     function_.CombineInTree(ScalarOp::kAdd, std::move(parts)));
     }
     function_.EmitStores(runs, kernel_.stores);
   }
@@ -238,59 +233,62 @@ class UnitEmitter {
   CodeBuilder& code_;
   const Kernel& kernel_;
   const UnitTile& tile_;
-  absl::Span<const RunForm> forms_;  // Of the operands and the epilogue.
+  const Operands& operands_;
+  const RunForm& epilogue_;
   UnitThread thread_;
   Axes origin_;
+  Value band_;                  // This warp's first row in the tile.
+  Value share_;                 // Which share of k it has.
   std::vector<Variable> sums_;  // Row by row of units.
   Value shared_;
 };
 
-static_assert(std::ranges::all_of(kTiles, [](const UnitTile& tile) {
-  return tile.warps * tile.rows * tile.columns <= kSharedFloats;
-}));
-
-// Each operand is read several times, in runs along k.
-bool HasPlainRuns(const Kernel& kernel) {
-  return std::ranges::all_of(std::array{0, 1}, [&](int index) {
-    const Node& node = kernel.nodes[OperandOf(kernel, index)];
-    return node.kind == Node::kLoad && node.operands.empty() &&
-           node.expr.Stride(kernel.k_axis()) == Expr(1);
-  });
+std::optional<Operands> MatchOperands(const Kernel& kernel) {
+  const std::optional<UnitOperand> left = UnitOperand::Match(kernel, 0);
+  const std::optional<UnitOperand> right = UnitOperand::Match(kernel, 1);
+  if (!left || !right) return std::nullopt;
+  return Operands{*left, *right};
 }
 
 }  // namespace
 
 bool SuitsMatrixUnits(const Kernel& kernel, const CudaMachine& machine) {
-  return HasPlainRuns(kernel) &&
-         ChooseTile(kernel, machine, SymbolHints(kernel)) != nullptr;
+  return MatchOperands(kernel) &&
+         ChooseUnitTile(kernel, machine, SymbolHints(kernel)) != nullptr;
 }
 
 std::vector<Method> UnitMatmulMethods(const Study& study) {
   const Kernel& kernel = *study.kernel;
-  if (!HasHalfOperands(kernel) || !HasPlainRuns(kernel)) return {};
-  const std::vector<RunForm> forms = {
-      OperandForm(study, OperandOf(kernel, 0), kernel.k_axis()),
-      OperandForm(study, OperandOf(kernel, 1), kernel.k_axis()),
-      EpilogueForm(study, 2)};
-  if (forms[0].lanes != kUnitRun || forms[1].lanes != kUnitRun) return {};
+  const std::optional<Operands> operands = MatchOperands(kernel);
+  if (!operands) return {};
+  RunForm depth = {kernel.k_axis(), kUnitRun, study.assumptions};
+  for (const UnitOperand& operand : *operands) {
+    if (!operand.AssumeAligned(kernel, depth.assumptions)) return {};
+  }
+  const int right = (*operands)[1].buffer(kernel);
+  kernel.buffers[(*operands)[1].buffer(kernel)].is_input;
   std::vector<Method> methods;
-  methods.reserve(kTiles.size());
-  for (const UnitTile& tile : kTiles) {
+  methods.reserve(kUnitTiles.size());
+  for (const UnitTile& tile : kUnitTiles) {
+    const RunForm epilogue = EpilogueForm(study, tile.epilogue_lanes());
     methods.push_back(
-        {forms,
-         {{absl::StrCat("units", tile.rows, "x", tile.columns), tile.threads(),
-           0,
-           [&tile, forms](LoopFunction& function) {
-             UnitEmitter(function, tile, forms).Emit();
+        {{depth, epilogue},
+         {{absl::StrCat("units", tile.rows, "x", tile.columns, "_by",
+                        tile.shares),
+           tile.threads(), 1,
+           [&tile, operands = *operands, epilogue](LoopFunction& function) {
+             UnitEmitter(function, tile, operands, epilogue).Emit();
            }}},
-         [&tile, kernel = study.kernel, machine = study.machine](
+         [&tile, right, kernel = study.kernel, machine = study.machine](
              const CudaLaunchFacts& facts) -> std::optional<CudaLaunchPlan> {
-           if (ChooseTile(*kernel, machine, facts.symbols) != &tile)
+           if (ChooseUnitTile(*kernel, machine, facts.symbols) != &tile)
              return std::nullopt;
            return CudaLaunchPlan{{CudaGrid{
                .blocks = {SizeAt(TileCount(*kernel, tile.axes(*kernel)),
                                  facts.symbols),
-                          1, 1}}}};
+                          1, 1},
+               .parameters = {
+                   static_cast<int64_t>((facts.unsettled >> right) & 1)}}}};
          }});
   }
   return methods;

@@ -47,7 +47,7 @@ class MatvecEmitter {
         shape_(shape) {}
 
   void Emit() {
-    function_.PrefetchBeforeWait([&] { return LocateFirstStep(); });
+    function_.PrefetchAndWait(LocateFirstStep());
     const int slots = shape_.width * shape_.sums();
     if (slots > shape_.threads()) {
       GroupSums sums = Accumulate();

@@ -116,9 +116,24 @@ class ReductionEmitter {
     held_ = EmittersAt(held_starts_, active_ & held_starts_[0].inside);
   }
 
+  // What all rows share, as a norm's weights, is seldom in the cache.
+  std::vector<Value> LocateWeights() {
+    std::vector<Value> pointers;
+    for (const NodeId id : passes_.late_loads) {
+      const Node& load = kernel_.nodes[id];
+      if ((load.axes & kernel_.outer_axes()) != 0) continue;
+      for (BodyEmitter& run : held_) {
+        pointers.push_back(code_.Offset(function_.frame().buffers[load.buffer],
+                                        run.Emit(load.expr)));
+      }
+    }
+    return pointers;
+  }
+
   // ptxas would issue these loads only once the first pass has its data. A
   // barrier keeps plain loads in order, and does not wait for them.
   void Prefetch() {
+    function_.PrefetchAndWait(LocateWeights());
     function_.frame().invariant_loads = false;
     for (const NodeId id : passes_.late_loads) {
       const Node& node = kernel_.nodes[id];

@@ -275,9 +275,11 @@ ReductionShape ReductionShaper::ForColumns(const SizeClass& sizes) const {
     shape.width = std::max(width, CudaTuning::kSmallBlock / shape.group);
     return shape;
   };
-  const int wide =
-      Clamp(PowerOfTwoAtLeast(across), 1,
-            std::min(CudaTuning::kColumnSegmentBytes / run_bytes_, kWarpSize));
+  const auto width_for = [&](int bytes) {
+    return Clamp(PowerOfTwoAtLeast(across), 1,
+                 std::min(bytes / run_bytes_, kWarpSize));
+  };
+  const int wide = width_for(CudaTuning::kColumnSegmentBytes);
   // Narrower blocks reach more multiprocessors without a second grid.
   int width = wide;
   while (width * run_bytes_ > CudaTuning::kSectorBytes &&
@@ -289,7 +291,9 @@ ReductionShape ReductionShaper::ForColumns(const SizeClass& sizes) const {
       width < wide && may_split_ &&
       sizes.inner > CudaTuning::kSplitWhenIdle / shape.outer_tile();
   if (is_long || ShouldSplit(shape, sizes)) {
-    shape = Looped(with_width(wide, CudaTuning::kBlock), sizes.inner);
+    shape = Looped(with_width(width_for(CudaTuning::kSplitSegmentBytes),
+                              CudaTuning::kBlock),
+                   sizes.inner);
     shape.split = true;
     return shape;
   }
@@ -302,8 +306,10 @@ ReductionShape ReductionShaper::Choose(const SizeClass& sizes) const {
 
 int64_t ReductionShaper::Parts(const ReductionShape& shape, int64_t outer,
                                int64_t inner) const {
-  int64_t parts = multiprocessors_ * CudaTuning::kResidentThreads /
-                  shape.threads() / DivideRoundingUp(outer, shape.outer_tile());
+  const int threads = shape.by_columns ? CudaTuning::kSaturatingThreads
+                                       : CudaTuning::kResidentThreads;
+  int64_t parts = multiprocessors_ * threads / shape.threads() /
+                  DivideRoundingUp(outer, shape.outer_tile());
   if (passes_ > 1) {
     // Every block of a later pass reads all of the partial results.
     parts = std::min(parts, static_cast<int64_t>(std::sqrt(inner) / 2));

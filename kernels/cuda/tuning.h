@@ -32,6 +32,8 @@ struct CudaTuning {
   static constexpr int kSectorBytes = 32;
   static constexpr int kRowSegmentBytes = 64;
   static constexpr int kColumnSegmentBytes = 128;
+  static constexpr int kSplitSegmentBytes =
+      512;  // Of columns that blocks share.
 
   // What a thread may keep of a row between passes.
   static constexpr int kHeldElements = 32;

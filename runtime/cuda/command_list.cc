@@ -6,6 +6,7 @@
 #include <utility>
 #include <variant>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
 #include "symbolic/status.h"
 
@@ -97,15 +98,30 @@ bool IsRefusal(const absl::Status& failure, const CudaDriver& driver,
          capture != CU_STREAM_CAPTURE_STATUS_INVALIDATED;
 }
 
+// The buffers that earlier launches write. Adds this one's to `written`.
+uint64_t FindUnsettled(const Launch& launch,
+                       absl::flat_hash_set<int>& written) {
+  uint64_t unsettled = 0;
+  for (size_t i = 0; i < launch.accesses.size(); ++i) {
+    if (written.contains(launch.accesses[i].memory))
+      unsettled |= uint64_t{1} << i;
+  }
+  for (const Launch::Access& access : launch.accesses) {
+    if (access.writes) written.insert(access.memory);
+  }
+  return unsettled;
+}
+
 }  // namespace
 
 // Adds one launch's commands to a list.
 class CudaCommandList::Resolver {
  public:
-  Resolver(const Services& services, const Launch& launch,
+  Resolver(const Services& services, const Launch& launch, uint64_t unsettled,
            const std::vector<bool>& in_arena, absl::Span<void* const> pointers)
       : services_(services),
         launch_(launch),
+        unsettled_(unsettled),
         kernel_(static_cast<const CudaLoadedKernel&>(*launch.kernel)),
         in_arena_(in_arena),
         pointers_(pointers) {}
@@ -138,6 +154,7 @@ class CudaCommandList::Resolver {
   // costs no compile of a rare function.
   bool Plan(bool use_libraries) {
     CudaLaunchFacts facts = {.symbols = launch_.symbols,
+                             .unsettled = unsettled_,
                              .use_libraries = use_libraries};
     for (size_t i = 0; i < launch_.buffers.size(); ++i) {
       if (IsMisaligned(pointers_[launch_.buffers[i]])) {
@@ -220,6 +237,7 @@ class CudaCommandList::Resolver {
 
   const Services& services_;
   const Launch& launch_;
+  uint64_t unsettled_;
   const CudaLoadedKernel& kernel_;
   const std::vector<bool>& in_arena_;
   absl::Span<void* const> pointers_;
@@ -236,8 +254,10 @@ absl::StatusOr<std::shared_ptr<const CudaCommandList>> CudaCommandList::Resolve(
   std::shared_ptr<CudaCommandList> list(new CudaCommandList);
   list->context_ = services.context;
   std::vector<int64_t> scratch_bytes;
+  absl::flat_hash_set<int> written;
   for (const Launch& launch : launches) {
-    Resolver resolver(services, launch, in_arena, pointers);
+    Resolver resolver(services, launch, FindUnsettled(launch, written),
+                      in_arena, pointers);
     SIROCCO_RETURN_IF_ERROR(resolver.AddTo(*list));
     list->launch_ends_.push_back(list->size());
     scratch_bytes.push_back(resolver.scratch_bytes());

@@ -57,6 +57,11 @@ Tensors Residual(Builder& b, const Tensors& in) {
   return {b("add", {in[3], Linear(b, in)[0]})};
 }
 
+Tensors PaddedConvolution(Builder& b, const Tensors& in) {
+  const Tensor y = b("convolution", {in[0], in[1]}, {{"padding", List{1, 1}}});
+  return {b("abs", {b("permute", {y, List{0, 2, 3, 1}})})};
+}
+
 Tensors Dequantized(Builder& b, const Tensors& in) {
   return Linear(b, {in[0], b("cast", {in[1], b.type(in[0]).dtype})});
 }
@@ -199,16 +204,24 @@ std::vector<Case> GemmCases() {
 
 std::vector<Case> UnitCases() {
   return {
-      {"Small", Linear, {"f16[9,40]", "f16[13,40]", "f16[13]"}, "units16x16"},
-      {"Batches", Linear, {"bf16[2,30,776]", "bf16[2,22,776]"}, "units32x24"},
+      {"Small", Linear, {"f16[9,40]", "f16[13,40]", "f16[13]"}, "32x32_by4"},
+      {"Deep", Linear, {"f16[13,2056]", "f16[55,2056]"}, "16x16_by16"},
+      {"Batches", Linear, {"bf16[2,30,776]", "bf16[2,22,776]"}, "16x32_by8"},
+      {"Narrow", Linear, {"bf16[30,1400]", "bf16[90,1400]"}, "32x24_by8"},
+      {"Square", Linear, {"bf16[60,1000]", "bf16[61,1000]"}, "32x32_by8"},
       {"Residual",
        Residual,
        {"bf16[60,768]", "bf16[96,768]", "bf16[96]", "bf16[60,96]"},
-       "units64x24"},
-      {"Large",
+       "64x24_by4"},
+      {"Shallow",
        Activated("gelu", false),
-       {"f16[100,264]", "f16[47,264]"},
-       "units64x24"},
+       {"f16[100,136]", "f16[47,136]"},
+       "64x32_by2"},
+      {"Convolution",
+       PaddedConvolution,
+       {"bf16[2,16,5,6] strides[480,1,96,16]",
+        "bf16[24,16,3,3] strides[144,1,48,16]"},
+       "units"},
       {"Symbolic",
        Residual,
        {"bf16[s0,64]", "bf16[24,64]", "bf16[24]", "bf16[s0,24]"},
@@ -466,6 +479,16 @@ TEST_F(CudaContractionsTest, OnlyFastMathPutsActivationsInTheLibrary) {
       EXPECT_EQ(Check(test, {.epsilons = epsilons}), absl::OkStatus()) << op;
     }
   }
+}
+
+// The double fails a kernel that loads, ahead of its wait, what another writes.
+TEST_F(CudaContractionsTest, UnitsWaitForWeightsThatAKernelComputes) {
+  const auto body = [](Builder& b, const Tensors& in) {
+    return Linear(b, {in[0], Linear(b, {in[1], in[2]})[0]});
+  };
+  const Case test = {
+      "Computed", body, {"f16[9,40]", "f16[13,64]", "f16[40,64]"}};
+  EXPECT_EQ(Check(test), absl::OkStatus());
 }
 
 TEST_F(CudaContractionsTest, InfinityMeetsNoPadding) {
