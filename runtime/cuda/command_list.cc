@@ -323,6 +323,14 @@ absl::Status CudaCommandList::Queue(int begin, int end,
   return absl::OkStatus();
 }
 
+// A library's kernel may overlap with work from before the list. The first
+// generated one waits that out, so that later ones may read their inputs early.
+bool CudaCommandList::FollowsGeneratedKernel(int index) const {
+  return std::any_of(
+      commands_.begin(), commands_.begin() + index,
+      [](const Command& command) { return command.library == nullptr; });
+}
+
 absl::Status CudaCommandList::QueueOne(int index, bool follows_another,
                                        const CudaBindings& bindings,
                                        CUstream stream) const {
@@ -340,7 +348,8 @@ absl::Status CudaCommandList::QueueOne(int index, bool follows_another,
   CUlaunchAttribute overlap = {
       .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   // Under capture this becomes a programmatic edge.
-  if (context_->machine().dependent_launch && follows_another) {
+  if (context_->machine().dependent_launch && follows_another &&
+      FollowsGeneratedKernel(index)) {
     overlap.value.programmaticStreamSerializationAllowed = 1;
     config.attrs = &overlap;
     config.numAttrs = 1;

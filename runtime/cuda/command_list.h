@@ -87,6 +87,7 @@ class CudaCommandList {
 
  private:
   class Resolver;
+  bool FollowsGeneratedKernel(int index) const;
   void SpreadOverLanes(absl::Span<const Launch> launches,
                        absl::Span<const int64_t> scratch_bytes);
   CudaCommandList() = default;
