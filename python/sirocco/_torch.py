@@ -332,10 +332,13 @@ def aot_autograd(
         return disable(compile_boxed) if outside_dynamo else compile_boxed
 
     # In torch 2.11 and earlier, "FX is tracing" is true of all threads at once, and makes compiled
-    # functions raise on the other threads.
+    # functions raise on the other threads. In 2.10 they can only be told to run in eager meanwhile.
+    threads = {"force_compile_during_fx_trace": True}
+    if not hasattr(config, "force_compile_during_fx_trace"):
+        threads = {"error_on_nested_fx_trace": False}
     # The other way to draw twice on a GPU has generators of its own, and so leaves eager's stream.
     with (
-        config.patch(force_compile_during_fx_trace=True),
+        config.patch(threads),
         aot_config.patch(graphsafe_rng_functionalization=False),
     ):
         compiled = aot_module_simplified(

@@ -9,7 +9,10 @@ import torch
 
 from sirocco import _dispatch, errors
 
-_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, errors.__file__))
+_LIBRARIES = (
+    *(os.path.dirname(file) + os.sep for file in (torch.__file__, errors.__file__)),
+    "<eval_with_key>",  # Code that torch.fx wrote.
+)
 
 
 class Place(NamedTuple):
