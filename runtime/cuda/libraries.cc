@@ -9,9 +9,6 @@
 namespace sirocco {
 namespace {
 
-// cuDNN plans attention with more, and then fails to launch it.
-constexpr int64_t kMaxCudnnBatchesOrHeads = 65535;
-
 class CudnnPlan final : public CudaLibraryPlan {
  public:
   CudnnPlan(std::shared_ptr<CudaContext> context,
@@ -41,6 +38,19 @@ absl::Status RequireCudnnAlignment(const PerOperand<int>& alignments) {
   return std::ranges::min(alignments) < kFullAlignment
              ? absl::UnimplementedError("cuDNN needs 16-byte alignment")
              : absl::OkStatus();
+}
+
+// cuDNN does not check these when it plans. It fails to launch more batches or
+// heads, and flash attention takes a row's maximum before it scales the row.
+absl::Status RequireCudnnLimits(const CudaAttention& attention) {
+  constexpr int64_t kMaxBatchesOrHeads = 65535;
+  if (std::max(attention.query.shape[0], attention.query.shape[1]) >
+      kMaxBatchesOrHeads) {
+    return absl::UnimplementedError("cuDNN takes fewer batches or heads");
+  }
+  return attention.scale > 0
+             ? absl::OkStatus()
+             : absl::UnimplementedError("cuDNN needs a positive scale");
 }
 
 template <typename... Numbers>
@@ -107,10 +117,7 @@ std::shared_ptr<CudaLibraryPlan> CudaLibraries::Plan(
     const CudaAttention& attention, const PerOperand<int>& alignments) {
   return FindOrMake(attentions_, KeyOf(attention, alignments), [&]() -> PlanOr {
     SIROCCO_RETURN_IF_ERROR(RequireCudnnAlignment(alignments));
-    if (std::max(attention.query.shape[0], attention.query.shape[1]) >
-        kMaxCudnnBatchesOrHeads) {
-      return absl::UnimplementedError("cuDNN takes fewer batches or heads");
-    }
+    SIROCCO_RETURN_IF_ERROR(RequireCudnnLimits(attention));
     SIROCCO_ASSIGN_OR_RETURN(auto plan, context_->platform()->PlanAttention(
                                             attention, context_->index()));
     return std::make_shared<CudnnPlan>(context_, std::move(plan));

@@ -275,7 +275,7 @@ TEST(CudaLibraryRefusalTest, PlansAgainWithoutTheLibrary) {
   }
 }
 
-TEST(CudaLibraryRefusalTest, KeepsCudnnFromMoreBatchesThanItCanLaunch) {
+TEST(CudaLibraryRefusalTest, KeepsFromCudnnWhatItWouldPlanAndGetWrong) {
   CudaBackend backend(MakeCudaDouble());
   CudaAttention attention = Attention(false, false);
   for (auto* array : {&attention.query, &attention.key, &attention.value,
@@ -284,7 +284,11 @@ TEST(CudaLibraryRefusalTest, KeepsCudnnFromMoreBatchesThanItCanLaunch) {
   }
   const std::vector tensors(4, CudaCaller(backend).Empty(DType::kF16, {8}));
   EXPECT_EQ(RunAlone(backend, attention, tensors), absl::OkStatus());
-  EXPECT_THAT(backend.notes(), ElementsAre(HasSubstr("fewer batches")));
+  attention = Attention(false, false);
+  attention.scale = -1;
+  EXPECT_EQ(RunAlone(backend, attention, tensors), absl::OkStatus());
+  EXPECT_THAT(backend.notes(), ElementsAre(HasSubstr("fewer batches"),
+                                           HasSubstr("positive scale")));
 }
 
 // Runs attention on a device of its own, which is then dropped.
