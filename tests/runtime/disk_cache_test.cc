@@ -47,8 +47,9 @@ class DiskCacheTest : public testing::Test {
     });
     return backend;
   }
-  std::unique_ptr<TestBackend> StartCuda() const {
-    const std::shared_ptr<CudaDouble> fake = MakeCudaDouble();
+  std::unique_ptr<TestBackend> StartCuda(
+      const CudaDoubleOptions& options = {}) const {
+    const std::shared_ptr<CudaDouble> fake = MakeCudaDouble(options);
     auto backend = std::make_unique<CudaBackend>(fake);
     backend->runtime() = Runtime([fake, cache = Open()](DeviceId id) {
       if (id != kCuda0) return MakeCpuDevice(CpuMachine::Detect(), cache);
@@ -227,6 +228,25 @@ TEST_F(DiskCacheTest, ServesEveryKernelOfAWarmCpu) {
 
 TEST_F(DiskCacheTest, ServesEveryKernelOfAWarmGpu) {
   ExpectSecondStartIsWarm([&] { return StartCuda(); }, kCuda0, 6);
+}
+
+TEST_F(DiskCacheTest, NeverServesOneGpuWithAnothersKernel) {
+  const Graph graph = ParseGraph(R"(graph "g" {
+    input "x" %0: f32[40] cuda:0
+    %1 = neg(%0)
+    return %1
+  })")
+                          .value();
+  const auto hits = [&](int sm, int multiprocessors) {
+    const auto backend = StartCuda(
+        {.sm = sm, .multiprocessors = multiprocessors, .assemble = false});
+    EXPECT_EQ(CheckGraph(*backend, graph), absl::OkStatus());
+    return backend->runtime().stats().disk_hits.load();
+  };
+  EXPECT_EQ(hits(90, 132), 0);
+  EXPECT_EQ(hits(80, 132), 0);
+  EXPECT_EQ(hits(90, 114), 0);
+  EXPECT_EQ(hits(90, 132), 1);
 }
 
 TEST_F(DiskCacheTest, NeverConfusesKernelsThatDifferInOneWay) {
