@@ -88,10 +88,16 @@ def broadcast(shapes: Iterable[Sequence[int]]) -> Shape:
     return tuple(result)
 
 
-def replaced(shape: Sequence[int], axis: int, *sizes: int) -> Shape:
+def replaced[T](shape: Sequence[T], axis: int, *sizes: T) -> tuple[T, ...]:
     """`shape` with `sizes`, which may be none, in place of one axis."""
     axis %= len(shape)
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def per_axis[T](given: T | Sequence[T], rank: int) -> list[T]:
+    """Torch takes one number for all axes."""
+    numbers = list(given) if isinstance(given, Sequence) else [given]
+    return numbers * rank if len(numbers) == 1 else numbers
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int]) -> Shape:

@@ -10,7 +10,8 @@ from differential.program import Call, Program, Statement
 from differential.runner import Capture, Compile, run
 
 
-@pytest.mark.parametrize(("front", "programs"), [(Capture, 180), (Compile, 3)])
+# Together, about a minute on one core.
+@pytest.mark.parametrize(("front", "programs"), [(Capture, 550), (Compile, 12)])
 def test_random_programs_agree_with_eager(front, programs):
     campaign = Campaign(front)
     for seed in range(programs):

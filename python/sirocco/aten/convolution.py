@@ -10,22 +10,17 @@ import torch
 
 from sirocco.aten.call import Call, NoRule
 from sirocco.aten.table import RULES, Rule, rule
+from sirocco.forms import per_axis
 from sirocco.graph import CPU, Size, Spec, Value, compute_dtype
 
 type Sizes = Sequence[Size]
-
-
-def _per_axis(given: Size | Sizes, rank: int) -> list[Size]:
-    """Torch takes one number for all axes."""
-    numbers = list(given) if isinstance(given, Sequence) else [given]
-    return numbers * rank if len(numbers) == 1 else numbers
 
 
 def _convolve(
     op: str, a: Value, b: Value, result: Spec, steps: Sequence[Sizes], groups: Size, **more: Any
 ) -> Value:
     """`steps` are the stride, padding and dilation."""
-    stride, padding, dilation = (_per_axis(each, a.rank - 2) for each in steps)
+    stride, padding, dilation = (per_axis(each, a.rank - 2) for each in steps)
     return a.graph(
         op,
         a,
@@ -108,7 +103,7 @@ class _Windows(NamedTuple):
 def _windows(rank: int, window: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> _Windows:
     if isinstance(stride, Sequence) and not stride:
         stride = window
-    return _Windows(*(_per_axis(each, rank) for each in (window, stride, padding, dilation)))
+    return _Windows(*(per_axis(each, rank) for each in (window, stride, padding, dilation)))
 
 
 def _pool(call: Call, op: str, rank: int, x: Value, windows: _Windows, *more: Value) -> list[Value]:

@@ -8,18 +8,13 @@ from typing import Any
 import torch
 
 from sirocco.aten.table import SIZE_RULES, size_rule
-from sirocco.forms import Form, Shape, same_size
-
-
-def _per_axis(given: int | Sequence[int], rank: int) -> Sequence[int]:
-    numbers = list(given) if isinstance(given, Sequence) else [given]
-    return numbers * rank if len(numbers) == 1 else numbers
+from sirocco.forms import Form, Shape, per_axis, same_size
 
 
 def _window_counts(
     image: Shape, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool = False
 ) -> Shape:
-    steps = (_per_axis(each, len(image)) for each in (window, stride, padding, dilation))
+    steps = (per_axis(each, len(image)) for each in (window, stride, padding, dilation))
     counts = []
     for size, taps, step, border, gap in zip(image, *steps, strict=True):
         room = size + 2 * border - gap * (taps - 1) - 1
@@ -51,7 +46,7 @@ def _convolution(
         same_size(bias.shape[0], channels)
     if not transposed:
         return x.shape[0], channels, *_window_counts(x.shape[2:], window, stride, padding, dilation)
-    steps = (_per_axis(each, len(window)) for each in (stride, padding, dilation, output_padding))
+    steps = (per_axis(each, len(window)) for each in (stride, padding, dilation, output_padding))
     image = [
         (size - 1) * step - 2 * border + gap * (taps - 1) + extra + 1
         for size, taps, step, border, gap, extra in zip(x.shape[2:], window, *steps, strict=True)

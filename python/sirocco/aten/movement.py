@@ -7,6 +7,7 @@ import torch
 
 from sirocco.aten.call import Call, NoRule, Operand, axis_of, fits
 from sirocco.aten.table import RULES, Rule, rule
+from sirocco.forms import replaced
 from sirocco.graph import CPU, HALF_DTYPES, Number, Shape, Size, Value, compute_dtype
 from sirocco.sizes import Real
 
@@ -177,10 +178,6 @@ def _repeat(call: Call, x: Value, repeats: Sequence[Size]) -> Value:
     return x.restride(shape, strides).reshape(call.result.shape)
 
 
-def _resized(shape: Shape, axis: int, size: Size) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
 def pad_with_constant(x: Value, pad: Sequence[Size], value: Number) -> Value:
     """`pad` has the amounts before and after each axis, from the last one on."""
     graph = x.graph
@@ -189,11 +186,11 @@ def pad_with_constant(x: Value, pad: Sequence[Size], value: Number) -> Value:
         amounts = pad[2 * pair : 2 * pair + 2]
         # A negative amount crops, and nothing guards the sign of one that varies.
         before, after = (graph.builder.min(each, 0) for each in amounts)
-        shape = _resized(x.shape, axis, x.shape[axis] + before + after)
+        shape = replaced(x.shape, axis, x.shape[axis] + before + after)
         pieces = [x.restride(shape, x.strides, before * x.strides[axis] * -1)]
         for place, amount in zip((0, 2), amounts, strict=True):
             if (width := graph.builder.max(amount, 0)) != 0:
-                border = graph("full", _resized(shape, axis, width), value, x.dtype, x.device)
+                border = graph("full", replaced(shape, axis, width), value, x.dtype, x.device)
                 pieces.insert(place, border)
         x = graph("concat", pieces, axis) if len(pieces) > 1 else pieces[0]
     return x
@@ -243,7 +240,7 @@ def _slice_scatter(
     result = call.copy(x)
     stride = result.strides[axis]
     skip = _from_front(call, start or 0, x.shape[axis]) * stride
-    window = result.restride(src.shape, _resized(result.strides, axis, stride * step), skip)
+    window = result.restride(src.shape, replaced(result.strides, axis, stride * step), skip)
     call.graph.call("copy_", window, call.tensor(src))
     return result
 

@@ -12,16 +12,14 @@ from sirocco.forms import Form, Shape, broadcast, current, replaced, same_size
 type Dims = int | Sequence[int] | None
 
 
-def _names(text: str) -> list[str]:
-    return text.split()
+# Beside the ops that torch tags as pointwise.
+_BROADCASTING = """
+    __lshift__ __rshift__ _prelu_kernel bernoulli copy fill floor_divide hardswish masked_fill
+    normal.Tensor_Tensor normal.Tensor_float poisson rsub
+"""
 
 
-@size_rule("pointwise", *_names("copy fill floor_divide masked_fill __lshift__ __rshift__"))
-@size_rule(
-    *_names(
-        "_prelu_kernel rsub hardswish bernoulli normal.Tensor_Tensor normal.Tensor_float poisson"
-    )
-)
+@size_rule("pointwise", *_BROADCASTING.split())
 def _pointwise(*args: Any, **kwargs: Any) -> Shape:
     return broadcast(each.shape for each in (*args, *kwargs.values()) if isinstance(each, Form))
 
@@ -34,7 +32,7 @@ _SAME_SHAPE = """
 """
 
 
-@size_rule(*_names(_SAME_SHAPE))
+@size_rule(*_SAME_SHAPE.split())
 def _same_shape(x: Form, *args: Any, **kwargs: Any) -> Shape:
     return x.shape
 
@@ -50,12 +48,12 @@ SIZE_RULES.update({name: _for_each for name in RULES if name.startswith("_foreac
 # Making tensors.
 
 
-@size_rule(*_names("empty empty_permuted full ones rand randn zeros"))
+@size_rule("empty", "empty_permuted", "full", "ones", "rand", "randn", "zeros")
 def _given_first(size: Sequence[int], *args: Any, **options: Any) -> Shape:
     return tuple(size)
 
 
-@size_rule(*_names("new_empty new_full new_ones new_zeros"))
+@size_rule("new_empty", "new_full", "new_ones", "new_zeros")
 def _given_second(x: Form, size: Sequence[int], *args: Any, **options: Any) -> Shape:
     return tuple(size)
 
@@ -250,7 +248,7 @@ _REDUCTIONS = """
 """
 
 
-@size_rule(*_names(_REDUCTIONS))
+@size_rule(*_REDUCTIONS.split())
 def _reduced(x: Form, dim: Dims = None, keepdim: bool = False, **options: Any) -> Shape:
     dims = [dim] if isinstance(dim, int) else dim or range(x.rank)
     axes = {each % (x.rank or 1) for each in dims}
