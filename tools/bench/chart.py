@@ -81,8 +81,9 @@ def draw(results: list[CaseResult], path: Path) -> None:
     """Its own white ground keeps it readable on a dark page."""
     rows = families([result for result in results if result.group != "depth"])
     cold = [result for result in results if result.first_result_over("inductor", "capture")]
-    heights = [0.48 * count + 1 for count in (len(rows), len(cold)) if count]
-    figure = Figure(figsize=(8, sum(heights)), facecolor="white", layout="constrained")
+    heights = [0.5 * count + 1.2 for count in (len(rows), len(cold)) if count]
+    figure = Figure(figsize=(8, sum(heights)), facecolor="white")
+    figure.set_layout_engine("constrained", w_pad=0.12, h_pad=0.1)
     panels = figure.subplots(len(heights), height_ratios=heights, squeeze=False)[:, 0]
     _draw_speedups(panels[0], rows)
     if cold:

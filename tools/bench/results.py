@@ -90,8 +90,8 @@ class CaseResult:
 
     @property
     def family(self) -> str:
-        """Means keep bf16 apart, since a CPU may have no instructions for the rivals to use."""
-        return self.group + " bf16" * self.bf16
+        """Means keep bf16 and int8 apart, since the rivals may have no kernels for them."""
+        return self.group + " bf16" * self.bf16 + " int8" * ("int8" in self.name)
 
     @property
     def front(self) -> str:
@@ -138,8 +138,9 @@ def quotient(dividend: float | None, divisor: float | None) -> float | None:
 
 
 def families(results: list[CaseResult]) -> dict[str, list[CaseResult]]:
+    groups = [result.group for result in results]
     grouped: dict[str, list[CaseResult]] = {}
-    for result in results:
+    for result in sorted(results, key=lambda result: (groups.index(result.group), result.family)):
         grouped.setdefault(result.family, []).append(result)
     return grouped
 
