@@ -94,7 +94,7 @@ def replaced[T](shape: Sequence[T], axis: int, *sizes: T) -> tuple[T, ...]:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def per_axis[T](given: T | Sequence[T], rank: int) -> list[T]:
+def per_axis(given: Any, rank: int) -> list[Any]:
     """Torch takes one number for all axes."""
     numbers = list(given) if isinstance(given, Sequence) else [given]
     return numbers * rank if len(numbers) == 1 else numbers
