@@ -10,6 +10,7 @@
 #include "kernels/host_symbols.h"
 #include "kernels/llvm_pipeline.h"
 #include "kernels/llvm_util.h"
+#include "kernels/loop_counters.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
@@ -25,7 +26,8 @@ LlvmPipeline CpuPipeline(const JitOptions& options, bool assembly) {
           .cpu = options.cpu,
           .features = options.features,
           .passes = kPasses,
-          .assembly = assembly};
+          .assembly = assembly,
+          .finish = HideLoopCounters};
 }
 
 std::vector<std::string> Exports(const Module& module) {

@@ -64,6 +64,7 @@ absl::StatusOr<std::string> Compile(Module& module,
   SIROCCO_RETURN_IF_ERROR(module.Verify());
   if (pipeline.prepare) SIROCCO_RETURN_IF_ERROR(pipeline.prepare(module));
   SIROCCO_RETURN_IF_ERROR(RunPasses(module, pipeline.passes, machine));
+  if (pipeline.finish) pipeline.finish(module);
 
   char* message = nullptr;
   LLVMMemoryBufferRef buffer = nullptr;

@@ -17,6 +17,8 @@ struct LlvmPipeline {
   bool assembly = false;
   // If set, runs ahead of the passes, once the module has its target.
   std::function<absl::Status(Module&)> prepare;
+  // If set, runs after them.
+  std::function<void(Module&)> finish;
 };
 
 // Even an error that LLVM holds to be fatal comes back as a status.

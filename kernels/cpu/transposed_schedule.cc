@@ -133,8 +133,10 @@ class TileEmitter {
       vectors[i] = Concatenate(groups);
     }
     vectors = TransposeGroups(vectors);
+    const Value first = Staged(load, row, column);
     for (int i = 0; i < kGroup; ++i) {
-      frame_.code.Write(Staged(load, row + i, column), vectors[i]);
+      frame_.code.Write(frame_.code.Offset(first, i * kTileColumns),
+                        vectors[i]);
     }
   }
 
