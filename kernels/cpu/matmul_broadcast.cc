@@ -341,14 +341,20 @@ bool PrefersBroadcastMatmul(const Kernel& kernel, const CpuMachine& machine) {
   if (UsesPairs(kernel, machine)) return true;
   const Expr& rows = kernel.extents[kernel.m_axis()];
   const int64_t m = rows.Hint();
-  if (m >= kernel.extents[kernel.n_axis()].Hint()) return false;
+  const int64_t n = kernel.extents[kernel.n_axis()].Hint();
+  // Depth pays for transposing the result, and width for transposing `a`.
+  constexpr int64_t kDeep = 256;
+  constexpr int64_t kWide = 512;
+  const bool is_deep = kernel.InnerCount().Hint() >= kDeep;
+  if (m >= n) return is_deep && n >= kWide;
   if (!rows.constant() || !IsMatrixInMemory(kernel, b, dot.dtype,
                                             kernel.n_axis(), kernel.k_axis())) {
     return true;
   }
   // Both are costs in rows: to round up to whole vectors, or to transpose `b`.
   const int lanes = machine.Lanes(dot.dtype);
-  return RoundUpTo(m, lanes) * 1.02 < RoundUpTo(m, 2) + lanes / 2.0;
+  const double tiled_row = is_deep ? 1.03 : 0.98;
+  return RoundUpTo(m, lanes) < RoundUpTo(m, 2) * tiled_row + lanes / 2.0;
 }
 
 CpuSchedule ScheduleBroadcastMatmul(const Kernel& kernel,

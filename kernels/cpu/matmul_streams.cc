@@ -1,5 +1,6 @@
 #include "kernels/cpu/matmul_streams.h"
 
+#include <optional>
 #include <vector>
 
 #include "kernels/math.h"
@@ -8,11 +9,9 @@ namespace sirocco {
 namespace {
 
 // How many rows share one pass over the operand.
-int GroupSize(const Kernel& kernel, const AxisRange& rows, bool dots) {
+int GroupSize(const Kernel& kernel, const AxisRange& rows) {
   if (rows.limit == 1) return 1;
-  return dots && kernel.extents[rows.axis].Hint() > 2
-             ? StreamedProduct::kMostRows
-             : 2;
+  return kernel.extents[rows.axis].Hint() > 2 ? StreamedProduct::kMostRows : 2;
 }
 
 // How many of the operand's lines are read side by side. Bytes come so fast
@@ -36,8 +35,7 @@ class StreamEmitter {
         product_(product),
         lines_(lines),
         along_(along),
-        group_(GroupSize(blocks.kernel(), product.rows,
-                         along.axis == product.depth.axis)),
+        group_(GroupSize(blocks.kernel(), product.rows)),
         streams_(StreamCount(
             MainLoad(blocks.kernel(), product.node, lines.axis, along.axis),
             group_)) {}
@@ -126,19 +124,25 @@ class StreamEmitter {
             code_.Splat(code_.Load(Few(row + i, lines[s])), blocks_.lanes());
       }
     }
+    // The sums of many rows fit L1 only for a part of each line, and the
+    // processor cannot foresee the jump to the next.
+    const std::optional<Matrix> memory =
+        group_ == StreamedProduct::kMostRows
+            ? blocks_.Locate(product_.node, lines_, along_)
+            : std::nullopt;
     blocks_.ForEachVector(along_, [&](Value column, Value mask) {
-      std::vector<Value> sums(group_);
+      std::vector<Value> operands(count);
       for (int s = 0; s < count; ++s) {
-        const Value operand = Read(lines[s], column, mask);
-        for (int i = 0; i < group_; ++i) {
-          const Value factor = factors[i * count + s];
-          sums[i] = s == 0 ? factor * operand
-                           : code_.MulAdd(factor, operand, sums[i]);
-        }
+        if (memory) EmitPrefetch(memory->At(lines[s] + 1, column));
+        operands[s] = Read(lines[s], column, mask);
       }
       for (int i = 0; i < group_; ++i) {
+        Value sum = factors[i * count] * operands[0];
+        for (int s = 1; s < count; ++s) {
+          sum = code_.MulAdd(factors[i * count + s], operands[s], sum);
+        }
         const Value target = product_.products.At(row + i, column);
-        code_.Write(target, code_.Load(target, blocks_.lanes()) + sums[i]);
+        code_.Write(target, code_.Load(target, blocks_.lanes()) + sum);
       }
     });
   }

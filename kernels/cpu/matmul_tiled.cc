@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/matmul.h"
@@ -44,6 +45,26 @@ bool HasShortRows(const Kernel& kernel) {
   return kernel.extents[kernel.n_axis()].Hint() <= kMostColumns;
 }
 
+// Whether copying `b` into panels takes a share of the time worth hiding.
+bool PackingShows(const Kernel& kernel, const CpuMachine& machine) {
+  constexpr int64_t kMostRows = 128;
+  const Node& dot = kernel.nodes[kernel.Find(Node::kDot)];
+  return kernel.extents[kernel.m_axis()].Hint() <= kMostRows &&
+         kernel.extents[kernel.n_axis()].Hint() >=
+             TileSet::PanelWidth(machine, dot.dtype) &&
+         OperandCost(kernel, dot.operands[1]) == 0;
+}
+
+// Whether the rows of `a` fall into so few sets of the caches that a copy pays.
+bool RowsCollide(const Kernel& kernel, NodeId a) {
+  constexpr int64_t kHalfPageBytes = 2048;
+  constexpr int64_t kFewestColumns = 512;
+  const Node& load = kernel.nodes[a];
+  const int64_t stride = load.expr.Stride(kernel.m_axis()).value_or(1).Hint();
+  return stride * ByteSize(load.dtype) % kHalfPageBytes == 0 &&
+         kernel.extents[kernel.n_axis()].Hint() >= kFewestColumns;
+}
+
 // The first few stores that run along n.
 std::vector<Store> StoresAlongN(const Kernel& kernel) {
   constexpr size_t kMostStores = 2;
@@ -72,8 +93,10 @@ struct TiledMatmul {
         by_panels(is_shallow && HasShortRows(kernel)),
         prefetched(by_panels ? StoresAlongN(kernel) : std::vector<Store>()),
         a_in_place(IsMatrixInMemory(kernel, a, dtype, kernel.m_axis(),
-                                    kernel.k_axis())),
+                                    kernel.k_axis()) &&
+                   !RowsCollide(kernel, a)),
         b_runs_along_n(RunsAlong(kernel, b, kernel.n_axis(), kernel.k_axis())),
+        first_tile_packs(b_runs_along_n && PackingShows(kernel, machine)),
         tiles(machine, dtype, kernel.extents[kernel.m_axis()],
               kernel.extents[kernel.n_axis()]) {}
 
@@ -91,6 +114,7 @@ struct TiledMatmul {
   std::vector<Store> prefetched;
   bool a_in_place;
   bool b_runs_along_n;
+  bool first_tile_packs;
   TileSet tiles;
 };
 
@@ -135,23 +159,50 @@ class TiledEmitter {
     const Matrix rows = RowsOfA(depth);
     tiles_.ForEachPanel(task_.n.count, [&](Value start, Value width) {
       const AxisRange columns = task_.n.Part(start, tiles_.panel_width());
-      Value panel = task_.Scratch(kPackedB);
-      if (const auto& packed = matmul_.packed) {
-        panel = packed->At(blocks_, columns.begin, depth.begin);
-      } else {
-        blocks_.Pack(matmul_.b, depth, columns, {panel, width});
-      }
+      PanelProduct product = ProductOf(rows, depth, width);
+      product.sums = matmul_.by_panels
+                         ? Matrix{sums_.data, code_.Int(tiles_.panel_width())}
+                         : sums_.From(code_.Int(0), start);
+      product.destinations = DestinationsAt(columns.begin);
+      ProvidePanel(depth, columns, product);
       const std::optional<Prefetcher> next =
           PrefetchAfter(start, tiles_.panel_width(), depth);
-      if (!matmul_.by_panels) {
-        return Multiply(rows, task_.m.count, {panel, width}, depth,
-                        sums_.From(code_.Int(0), start), next);
-      }
-      const Matrix sums{sums_.data, code_.Int(tiles_.panel_width())};
-      Multiply(rows, task_.m.count, {panel, width}, depth, sums, next,
-               DestinationsAt(columns.begin));
-      blocks_.Finish(matmul_.dot, task_.m, columns, sums,
+      product.prefetcher = next ? &*next : nullptr;
+      tiles_.Multiply(product);
+      if (!matmul_.by_panels) return;
+      blocks_.Finish(matmul_.dot, task_.m, columns, product.sums,
                      task_.Scratch(kSpare));
+    });
+  }
+
+  void ProvidePanel(const AxisRange& depth, const AxisRange& columns,
+                    PanelProduct& product) const {
+    if (const auto& packed = matmul_.packed) {
+      product.panel = packed->At(blocks_, columns.begin, depth.begin);
+      product.panel_stride = tiles_.panel_width();
+      return;
+    }
+    product.panel = task_.Scratch(kPackedB);
+    const auto pack = [&] {
+      blocks_.Pack(matmul_.b, depth, columns, {product.panel, product.width});
+    };
+    if (!matmul_.first_tile_packs) return pack();
+    const Value is_whole = columns.count == tiles_.panel_width();
+    code_.If(is_whole, [&] { PackInFirstTile(depth, columns, product); }, pack);
+    product.first_row = code_.Select(is_whole, code_.Int(TileSet::kRows), 0);
+  }
+
+  void PackInFirstTile(const AxisRange& depth, const AxisRange& columns,
+                       const PanelProduct& product) const {
+    constexpr int kRowsAhead = 8;
+    const std::optional<Matrix> source =
+        blocks_.Locate(matmul_.b, depth, columns);
+    tiles_.FillAndMultiply(product, [&](Value k, int column) {
+      if (source &&
+          column * ByteSize(source->data.dtype) % kCacheLineBytes == 0) {
+        EmitPrefetch(source->At(k + kRowsAhead, column), 1);
+      }
+      return blocks_.Read(matmul_.b, depth, k, columns, code_.Int(column), {});
     });
   }
 
@@ -176,28 +227,19 @@ class TiledEmitter {
     return rows;
   }
 
-  void Multiply(
-      const Matrix& rows, Value row_count, const Matrix& panel,
-      const AxisRange& depth, const Matrix& sums,
-      const std::optional<Prefetcher>& next,
-      std::vector<PanelProduct::Destination> destinations = {}) const {
-    tiles_.Multiply(
-        {.rows = rows.data,
-         .row_stride = rows.stride,
-         .depth_stride = code_.Int(1),
-         .row_offsets = matmul_.windows ? Table(kRowOffsets) : Value(),
-         .depth_offsets = matmul_.windows ? Table(kDepthOffsets) : Value(),
-         .row_count = row_count,
-         .panel = panel.data,
-         .panel_stride = matmul_.packed ? tiles_.panel_width() : 0,
-         .width = panel.stride,
-         .depth = depth.count,
-         .depth_multiple = depth.multiple,
-         .sums = sums,
-         .accumulate = !matmul_.is_shallow,
-         .prefetcher = next ? &*next : nullptr,
-         .prefetches = PrefetchesPerTurn(),
-         .destinations = std::move(destinations)});
+  PanelProduct ProductOf(const Matrix& rows, const AxisRange& depth,
+                         Value width) const {
+    return {.rows = rows.data,
+            .row_stride = rows.stride,
+            .depth_stride = code_.Int(1),
+            .row_offsets = matmul_.windows ? Table(kRowOffsets) : Value(),
+            .depth_offsets = matmul_.windows ? Table(kDepthOffsets) : Value(),
+            .row_count = task_.m.count,
+            .width = width,
+            .depth = depth.count,
+            .depth_multiple = depth.multiple,
+            .accumulate = !matmul_.is_shallow,
+            .prefetches = PrefetchesPerTurn()};
   }
 
   int PrefetchesPerTurn() const {
@@ -245,6 +287,7 @@ int64_t DepthBlock(const TiledMatmul& matmul, const ProductSizes& sizes) {
   return EvenBlock(sizes.k, kDepthGranule, std::min(limit, kDepthLimit));
 }
 
+// Half of L2 holds the block of `a`.
 int64_t RowLimit(const TiledMatmul& matmul, int64_t depth) {
   const int64_t item = ByteSize(matmul.dtype);
   const int64_t in_l2 =
@@ -256,23 +299,29 @@ int64_t RowLimit(const TiledMatmul& matmul, int64_t depth) {
                              matmul.tiles.panel_width());
 }
 
+int64_t ColumnLimit(const TiledMatmul& matmul, int64_t rows) {
+  if (matmul.by_panels) return SymbolRange::kNoMax;
+  // A quarter of L2 holds the sums. But each block fetches `a` anew, so one
+  // that is narrow costs more than sums that spill, and are seldom touched.
+  constexpr int64_t kWideEnough = 768;
+  const int64_t in_l2 =
+      matmul.machine.l2_bytes / ByteSize(matmul.dtype) / 4 / rows;
+  return matmul.packed ? in_l2 : std::max(in_l2, kWideEnough);
+}
+
 CpuLaunchPlan Plan(const TiledMatmul& matmul, const ProductSizes& sizes,
                    int threads) {
   const DType dtype = matmul.dtype;
   const int64_t lanes = matmul.machine.Lanes(dtype);
-  const int64_t l2_elements = matmul.machine.l2_bytes / ByteSize(dtype);
   const int64_t panel_width = matmul.tiles.panel_width();
   const int64_t depth = DepthBlock(matmul, sizes);
-  // Half of L2 holds the block of `a`, and a quarter the sums.
   const bool packs_a = !matmul.a_in_place && !matmul.windows;
   const BlockRule m_rule{.granule = TileSet::kRows,
                          .limit = RowLimit(matmul, depth),
                          .overhead = matmul.packed ? lanes / 2 : lanes};
   const BlockRule n_rule{
       .granule = panel_width,
-      .limit = matmul.by_panels
-                   ? SymbolRange::kNoMax
-                   : l2_elements / 4 / std::min(sizes.m, m_rule.limit),
+      .limit = ColumnLimit(matmul, std::min(sizes.m, m_rule.limit)),
       .overhead = packs_a ? lanes : lanes / 2};
   const double cycles = 0.5 * sizes.batches * (sizes.m + lanes) *
                         StepsToCover(sizes.n, lanes) * (sizes.k + lanes);

@@ -114,6 +114,10 @@ class Tile {
       columns[v] =
           code_.Load(code_.Offset(panel, step * width + v * lanes_), lanes_);
     }
+    Accumulate(k, step, columns);
+  }
+
+  void Accumulate(Value k, int step, absl::Span<const Value> columns) const {
     const Value table = product_.depth_offsets;
     const Value turn =
         table ? code_.Load(code_.Offset(code_.Offset(table, k), step))
@@ -256,20 +260,39 @@ void TileSet::Multiply(const PanelProduct& product) const {
   }
 }
 
+void TileSet::FillAndMultiply(const PanelProduct& product,
+                              PanelSource source) const {
+  CodeBuilder& code = *product.rows.code;
+  const Tile tile(product, code.Int(0), kRows, vectors_, lanes_);
+  tile.PrefetchDestinations();
+  tile.PrefetchNextRows();
+  const Matrix panel{product.panel, code.Int(panel_width())};
+  code.For(code.Int(0), product.depth, 1, [&](Value k) {
+    std::vector<Value> columns(vectors_);
+    for (int v = 0; v < vectors_; ++v) columns[v] = source(k, v * lanes_);
+    for (int v = 0; v < vectors_; ++v) {
+      code.Write(panel.At(k, v * lanes_), columns[v]);
+    }
+    tile.Accumulate(k, 0, columns);
+  });
+  tile.Store();
+}
+
 void TileSet::MultiplyAtWidth(const PanelProduct& product, int vectors) const {
   CodeBuilder& code = *product.rows.code;
   const auto emit_tiles = [&](Value begin, Value end, int rows) {
     code.For(begin, end, rows,
              [&](Value row) { EmitTile(product, row, rows, vectors); });
   };
+  const Value first = product.first_row ? product.first_row : code.Int(0);
   if (vectors > vectors_) {
-    emit_tiles(code.Int(0), product.row_count, kShortRows);
+    emit_tiles(first, product.row_count, kShortRows);
   } else if (short_tiles_ && vectors > 1) {
-    const Value tall = TallRows(product.row_count);
-    emit_tiles(code.Int(0), tall, kRows);
+    const Value tall = first + TallRows(code.Max(product.row_count - first, 0));
+    emit_tiles(first, tall, kRows);
     emit_tiles(tall, product.row_count, kShortRows);
   } else {
-    emit_tiles(code.Int(0), product.row_count, kRows);
+    emit_tiles(first, product.row_count, kRows);
   }
 }
 
@@ -278,8 +301,11 @@ void TileSet::EmitTile(const PanelProduct& product, Value first_row, int rows,
   CodeBuilder& code = *first_row.code;
   const Tile tile(product, first_row, rows, vectors, lanes_);
   tile.PrefetchDestinations();
+  // Unrolled, a short tile with tables leads LLVM to spill its factors.
+  const bool unrolled = product.prefetcher != nullptr &&
+                        (rows == kRows || !product.depth_offsets);
   Value done = code.Int(0);
-  if (product.prefetcher != nullptr) {
+  if (unrolled) {
     tile.PrefetchNextRows();
     done = product.depth & -unroll_;
     code.For(code.Int(0), done, unroll_, [&](Value k) {
@@ -287,7 +313,7 @@ void TileSet::EmitTile(const PanelProduct& product, Value first_row, int rows,
       for (int step = 0; step < unroll_; ++step) tile.Accumulate(k, step);
     });
   }
-  if (product.prefetcher == nullptr || product.depth_multiple % unroll_ != 0) {
+  if (!unrolled || product.depth_multiple % unroll_ != 0) {
     code.For(done, product.depth, 1, [&](Value k) { tile.Accumulate(k, 0); });
   }
   tile.Store();

@@ -67,6 +67,7 @@ struct PanelProduct {
   Value row_offsets;
   Value depth_offsets;
   Value row_count;
+  Value first_row;  // If set, the rows before it are done already.
   Value panel;
   int panel_stride = 0;  // Or 0, for dense rows of `width`.
   Value width;           // As TileSet::ForEachPanel gives it.
@@ -118,6 +119,10 @@ class TileSet {
       Value columns,
       absl::FunctionRef<void(Value start, Value width)> body) const;
   void Multiply(const PanelProduct& product) const;
+  // The first kRows rows alone, for a panel of the regular width that is filled
+  // on the way. The wait for `source` then hides under the arithmetic.
+  using PanelSource = absl::FunctionRef<Value(Value k, int column)>;
+  void FillAndMultiply(const PanelProduct& product, PanelSource source) const;
 
  private:
   int ProductsPerTurn() const { return kRows * panel_width() * unroll_; }

@@ -88,6 +88,13 @@ TEST_P(CpuMatmulTest, WideResultSpansManyTasks) {
   EXPECT_EQ(Check({Product(16, 700, 9, true)}), OkStatus());
 }
 
+TEST_P(CpuMatmulTest, RowsAPageApartAreCopied) {
+  const Tensor spaced =
+      Input(TensorType{.layout = {.shape = {13, 9}, .strides = {1024, 1}}});
+  EXPECT_EQ(Check({Op("matmul", {spaced, Weights(9, 520, false)})}),
+            OkStatus());
+}
+
 TEST_P(CpuMatmulTest, FewColumns) {
   for (const int n : {1, 3}) {
     for (const bool column_major : {false, true}) {
