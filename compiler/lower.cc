@@ -17,6 +17,9 @@ namespace {
 // a launch per piece.
 constexpr int64_t kMaxSelectedElements = 1 << 14;
 constexpr size_t kMaxSelectedPieces = 4;
+// Halves of a row that are whole vectors, and stay in L1 for a second reading.
+constexpr int64_t kHalfGranule = 16;
+constexpr int64_t kLongestHalf = 512;
 
 class Lowering : StepWriter {
  public:
@@ -283,6 +286,12 @@ class Lowering : StepWriter {
       all_have_elements &= ProvablyAtMost(1, length);
     }
     const View result = DefineResult();
+    if (RearrangesShortRows(pieces, result, axis)) {
+      Map(result, [&](KernelBuilder& kernel, const Position& position) {
+        return SelectHalf(kernel, pieces, position, axis);
+      });
+      return;
+    }
     if (all_have_elements && !pieces.empty() &&
         pieces.size() <= kMaxSelectedPieces &&
         result.layout.ElementCount().Hint() <= kMaxSelectedElements) {
@@ -298,6 +307,40 @@ class Lowering : StepWriter {
       Copy(piece, part);
       part.layout.offset += length * part.layout.strides[axis];
     }
+  }
+
+  // Whether each row joins two halves, of which one is a slice that would have
+  // to be copied, as in a rotary embedding. A CPU reads those in whole vectors,
+  // so its consumers can choose between them at any size.
+  bool RearrangesShortRows(absl::Span<const View> pieces, const View& result,
+                           int axis) const {
+    if (pieces.size() != 2 || TypeOf(result).device.kind != DeviceId::kCpu) {
+      return false;
+    }
+    const int64_t half = pieces[0].layout.shape[axis].constant().value_or(1);
+    const auto is_run = [&](const View& piece) {
+      return piece.layout.shape[axis] == half &&
+             piece.layout.strides[axis] == 1;
+    };
+    const auto is_slice = [&](const View& piece) {
+      return piece.layout.ElementCount().Hint() <
+             plan_.buffers[piece.buffer].size().Hint();
+    };
+    return half % kHalfGranule == 0 && half <= kLongestHalf &&
+           std::ranges::all_of(pieces, is_run) &&
+           std::ranges::any_of(pieces, is_slice);
+  }
+
+  NodeId SelectHalf(KernelBuilder& kernel, absl::Span<const View> halves,
+                    Position position, int axis) const {
+    const Expr& length = halves[0].layout.shape[axis];
+    const NodeId is_first = kernel.Compute(
+        ScalarOp::kEq,
+        {kernel.Index(FloorDiv(position[axis], length)), kernel.Index(0)});
+    position[axis] = Mod(position[axis], length);
+    const NodeId first = Widen(kernel, Load(kernel, halves[0], position));
+    const NodeId second = Widen(kernel, Load(kernel, halves[1], position));
+    return kernel.Compute(ScalarOp::kWhere, {is_first, first, second});
   }
 
   NodeId SelectPiece(KernelBuilder& kernel, absl::Span<const View> pieces,

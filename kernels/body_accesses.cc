@@ -32,15 +32,17 @@ void CollectSteps(const Kernel& kernel, NodeId id, std::vector<Expr>& steps) {
   steps.push_back(step.value_or(1));
 }
 
-// Whether `address` is the same within each aligned run of `lanes` along
-// `axis`, as that of a scale for a group of weights is.
-bool IsSharedByLanes(const Kernel& kernel, const Expr& address, int axis,
-                     int lanes) {
-  if (address.Stride(axis)) return false;
+// The stride of an uneven `address` within each aligned run of lanes: 0 for the
+// scale of a group of weights, and 1 for a row that wraps around.
+std::optional<Expr> StrideWithinRun(const Kernel& kernel, const Expr& address,
+                                    const Point& point) {
+  const int axis = point.vector_axis;
+  const int lanes = point.lanes;
+  if (!point.aligned || address.Stride(axis)) return std::nullopt;
   std::vector<Expr> axes(kernel.rank());
   for (int id = 0; id < kernel.rank(); ++id) axes[id] = kernel.Axis(id);
   axes[axis] = axes[axis] * lanes + Expr::Axis(kernel.rank(), lanes);
-  return !address.SubstituteAxes(axes).UsesAxis(kernel.rank());
+  return address.SubstituteAxes(axes).Stride(kernel.rank());
 }
 
 Value LoadReversed(Value pointer, int lanes, const Access& access) {
@@ -76,8 +78,7 @@ Value BodyEmitter::ScalarMask() const {
 bool BodyEmitter::IsUniform(const Place& place) {
   const bool shared =
       (place.address.axes() & VectorAxisBit()) == 0 ||
-      (point_.aligned && IsSharedByLanes(frame_->kernel, place.address,
-                                         point_.vector_axis, point_.lanes));
+      StrideWithinRun(frame_->kernel, place.address, point_) == Expr(0);
   return shared && (place.offset == kNoNode || Emit(place.offset).lanes == 1);
 }
 
@@ -88,8 +89,12 @@ bool BodyEmitter::HasEvenStride(const Place& place) {
 }
 
 bool BodyEmitter::IsContiguous(const Place& place) {
-  return HasEvenStride(place) &&
-         place.address.Stride(point_.vector_axis) == Expr(1);
+  if (HasEvenStride(place)) {
+    return place.address.Stride(point_.vector_axis) == Expr(1);
+  }
+  return VectorAxisBit() != 0 && place.offset == kNoNode &&
+         !frame_->run_alignment &&
+         StrideWithinRun(frame_->kernel, place.address, point_) == Expr(1);
 }
 
 // The constant goes last and apart, where it folds into the instruction even if
