@@ -9,6 +9,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/folded_results.h"
+#include "runtime/huge_pages.h"
 #include "runtime/overlap.h"
 #include "runtime/profile/watched_call.h"
 #include "symbolic/ops.h"
@@ -87,6 +88,7 @@ class Call {
     for (const BoundView& view : stage.allocations) {
       TensorRef tensor = view.ToTensor();
       SIROCCO_RETURN_IF_ERROR(host_.Allocate(tensor));
+      AskForHugePages(tensor);
       Hold(view.buffer, tensor);
     }
     if (stage.segment != nullptr) {
