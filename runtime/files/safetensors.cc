@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "symbolic/status.h"
 
@@ -121,7 +122,9 @@ absl::Status CheckNoGaps(absl::Span<const StoredTensor> tensors,
 absl::Status Parse(Safetensors& contents) {
   const absl::Span<char> bytes(contents.file.data.get(), contents.file.size);
   uint64_t length = 0;
-  if (std::ssize(bytes) <= kLengthBytes || bytes[kLengthBytes] != '{') {
+  // The format's own library lets a writer pad the header in front.
+  if (std::ssize(bytes) <= kLengthBytes ||
+      !absl::StrContains("{ \t\r\n", bytes[kLengthBytes])) {
     return Invalid("it does not start as a .sir or safetensors file does");
   }
   std::memcpy(&length, bytes.data(), kLengthBytes);

@@ -430,6 +430,14 @@ TEST_F(FilesTest, SafetensorsRoundTrip) {
               Refuses("'a'", "taken"));
 }
 
+TEST_F(FilesTest, ReadsAHeaderThatIsPaddedInFront) {
+  WriteFile(path_, WithHeader(R"(
+    {"a":{"dtype":"U8","shape":[2],"data_offsets":[0,2]}} )",
+                              "\1\2"));
+  EXPECT_THAT(ReadSafetensors(path_)["a"].ToVector<uint8_t>(),
+              ElementsAre(1, 2));
+}
+
 TEST_F(FilesTest, RefusesMalformedSafetensors) {
   const auto entry = [](const char* dtype, const char* shape,
                         const char* span) {
