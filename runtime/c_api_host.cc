@@ -50,6 +50,8 @@ struct Output {
     to.shape = reinterpret_cast<int64_t*>(output + 1);
     to.strides = std::ranges::copy(tensor.shape, to.shape).out;
     std::ranges::copy(tensor.strides, to.strides);
+    // DLPack asks for this.
+    if (std::ranges::count(tensor.shape, 0) > 0) to.data = nullptr;
     return &output->managed;
   }
   static void Drop(DLManagedTensorVersioned* managed) {

@@ -73,7 +73,9 @@ bool ImportTensor(const DLTensor& from, TensorRef& to) {
 absl::Status WhyNotImported(const DLTensor& tensor) {
   SIROCCO_RETURN_IF_ERROR(Import(tensor.dtype).status());
   SIROCCO_RETURN_IF_ERROR(Import(tensor.device).status());
-  return absl::InvalidArgumentError("a tensor needs a shape and strides");
+  return absl::InvalidArgumentError(
+      "a tensor needs a shape and strides; since DLPack 1.2, null strides do "
+      "not stand for row-major ones");
 }
 
 }  // namespace

@@ -91,6 +91,26 @@ TEST_F(TracerTest, AVaryingDimensionCompilesTwice) {
   EXPECT_THAT(First(f({Iota({0, 2})})), IsEmpty());
 }
 
+TEST_F(TracerTest, TensorsFollowDLPack) {
+  const Function f = Trace([](const Inputs& in) { return in[0] + 1; });
+  const Array empty = f({Iota({0, 2})})[0];
+  EXPECT_EQ(empty.dl().data, nullptr);
+  EXPECT_THAT(f({empty})[0].shape(), ElementsAre(0, 2));
+
+  const Array x = Iota({3});
+  DLTensor pinned = x.dl();
+  pinned.device = {kDLCUDAHost, 0};
+  EXPECT_THAT(Array(pinned).ToVector<float>(), ElementsAre(0, 1, 2));
+  EXPECT_THAT(First(f({Array(pinned)})), ElementsAre(1, 2, 3));
+
+  DLTensor vectors = x.dl();
+  vectors.dtype.lanes = 4;
+  EXPECT_THAT([&] { Array(vectors).data<float>(); }, Fails("C++ type"));
+  DLTensor old = x.dl();
+  old.strides = nullptr;
+  EXPECT_THAT([&] { f({Array(old)}); }, Fails("DLPack 1.2"));
+}
+
 TEST_F(TracerTest, SizesThatChangeAlikeShareASymbolUntilTheyPart) {
   const Function f =
       Trace([](const Inputs& in) { return Concat({in[0], in[1]}, 0); });

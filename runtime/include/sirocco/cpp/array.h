@@ -34,7 +34,8 @@ namespace detail {
 
 template <typename T>
 void RequireDType(DLDataType dtype) {
-  if (dtype.code != kDTypeOf<T>.code || dtype.bits != kDTypeOf<T>.bits) {
+  if (dtype.code != kDTypeOf<T>.code || dtype.bits != kDTypeOf<T>.bits ||
+      dtype.lanes != 1) {
     throw Error("the C++ type is not that of the tensor's elements");
   }
 }
@@ -87,7 +88,8 @@ class Array {
   // The elements in row-major order, whatever the strides.
   template <typename T>
   std::vector<T> ToVector() const {
-    if (tensor_.device.device_type != kDLCPU) {
+    const DLDeviceType device = tensor_.device.device_type;
+    if (device != kDLCPU && device != kDLCUDAHost) {
       throw Error("the array is not in CPU memory");
     }
     std::vector<T> elements;
