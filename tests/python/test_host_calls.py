@@ -187,3 +187,18 @@ def test_strict_allows_a_draw_that_only_moves_the_stream(compiled, device):
     assert_same(*outcomes)
     with pytest.raises(Exception, match=r"rand.*host call"):
         compiled(lambda x: x + torch.rand_like(x))(x)
+
+
+@through_both
+def test_deterministic_algorithms_leave_a_gpus_scatter_to_torch(compiled, device):
+    def function(x, index):
+        return x.new_zeros(4, 8).index_add(0, index, x)
+
+    args = sample(512, 8, device=device).round(), torch.randint(4, (512,), device=device)
+    torch.use_deterministic_algorithms(True)
+    try:
+        fast = compiled(function, strict=False)
+        assert_same(fast(*args), function(*args))
+        assert bool(sirocco.explain(fast, *args).host_calls) == (device.type == "cuda")
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -37,6 +37,8 @@ class Indexing:
 
     def write(self, values: Value, combine: str | None = None, wrap: bool = False) -> None:
         """`combine` is "add", "mul", "min" or "max". Without it, the values replace the old."""
+        if self.source.device != CPU and torch.are_deterministic_algorithms_enabled():
+            raise NoRule("torch is set to deterministic algorithms, and a GPU's scatter is not one")
         values = values.with_rank(self.rank).permute([*map(self.order.index, range(self.rank))])
         operands = self.source, self.indices, values
         self.source.graph.call("scatter_", *operands, combine is not None, wrap, combine or "add")
