@@ -9,6 +9,7 @@ import contextlib
 import functools
 import inspect
 import operator
+import os
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -203,19 +204,72 @@ def pool_without_parity_guards() -> None:
     vars(_meta_registrations)["div_rtn"] = operator.floordiv
 
 
-def excuse_repeated_traces() -> None:
-    """Keeps earlier traces that would serve this call from counting against the recompile limit.
+def guard_mode(mode: "Mode", is_counted: bool = True) -> None:
+    """Adds a guard to the trace. One that is not counted leaves the recompile limit alone."""
+    from torch._dynamo.guards import install_guard
+    from torch._dynamo.source import GlobalStateSource
 
-    Dynamo traces again for each thread that waited while the first one compiled. It counts a cache
-    entry only if the objects that the entry was made for are the frame's own.
-    """
-    from torch._dynamo.eval_frame import _debug_get_cache_entry_list
+    def mode_match(builder: Any, guard: Any) -> None:
+        names = {"getter": mode.getter, "value": mode.value}
+        builder.add_python_lambda_leaf_guard_to_root(["getter() == value"], [mode.explain()], names)
+        if not is_counted:
+            # Dynamo counts an entry only if the objects that it was made for are the frame's own.
+            builder.id_matched_objs["<used once>"] = weakref.ref(torch)
+
+    install_guard(GlobalStateSource().make_guard(mode_match))
+
+
+def use_trace_once() -> None:
+    """Dynamo runs what it has just traced without checking its guards again."""
+    getter = torch._guards.CompileContext.current_compile_id
+    guard_mode(Mode(getter, getter(), lambda: "it served one call"), is_counted=False)
+
+
+def _trace_notes() -> tuple[Any, dict[str, Any]]:
+    """Dynamo's tracer, and the notes on its function's traces, which a reset drops."""
+    from torch._dynamo.code_context import code_context
     from torch._dynamo.symbolic_convert import tls
 
     tracer: Any = getattr(tls, "current_tx", None)
-    for entry in _debug_get_cache_entry_list(tracer.f_code) if tracer else ():
-        if entry.guard_manager.check(tracer.f_locals):
-            entry.guard_manager.id_matched_objs["<traced again>"] = weakref.ref(torch)
+    context: Any = code_context.get_context(tracer.f_code) if tracer else {}
+    return tracer, context.setdefault("sirocco", {})
+
+
+def note_trace(note: object) -> None:
+    _trace_notes()[1][str(torch._guards.CompileContext.current_compile_id())] = note
+
+
+def earlier_traces() -> Iterator[tuple[Any, Callable[[], bool]]]:
+    """For each in Dynamo's cache: its note, and a test of whether its guards fit this call."""
+    from torch._dynamo.eval_frame import _debug_get_cache_entry_list
+
+    tracer, notes = _trace_notes()
+    for entry in _debug_get_cache_entry_list(tracer.f_code) if notes else ():
+        # An entry that has been invalidated has no code, and guards that fit anything.
+        if entry.code is not None and (note := notes.get(str(entry.compile_id))):
+            yield note, functools.partial(_fits, entry.guard_manager, tracer.f_locals)
+
+
+def _fits(guards: Any, scope: dict[str, Any]) -> bool:
+    """While Dynamo traces, no_grad takes the place of inference mode."""
+    if guards.check(scope):
+        return True
+    if torch.is_grad_enabled():
+        return False
+    with torch.inference_mode():
+        return bool(guards.check(scope))
+
+
+def make_forks_wait_for_dynamo(seconds: float) -> None:
+    """A child that is forked during a trace could never trace."""
+    from torch._dynamo.convert_frame import compile_lock
+
+    def release() -> None:
+        with contextlib.suppress(RuntimeError):  # The wait ran out.
+            compile_lock.release()
+
+    wait = functools.partial(compile_lock.acquire, timeout=seconds)
+    os.register_at_fork(before=wait, after_in_parent=release, after_in_child=release)
 
 
 def describe_replayed_draws(module: torch.fx.GraphModule) -> None:
@@ -384,6 +438,14 @@ def current_modes() -> tuple[Mode, ...]:
     if torch.cuda.is_initialized():
         modes.append(mode("the current CUDA device", torch._C._cuda_getDevice))
     return tuple(modes)
+
+
+def modes_of(ops: Iterable[Any]) -> tuple[Mode, ...]:
+    """The settings that torch's own guard leaves out, and that some of these ops follow."""
+    if not any(isinstance(op, OpOverload) and "convolution" in op.name() for op in ops):
+        return ()
+    getter = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "conv")
+    return (Mode(getter, getter(), lambda: "cuDNN's TF32 setting changed"),)
 
 
 def _default_devices() -> list[torch.device | None]:

@@ -10,10 +10,13 @@ from torch.fx import GraphModule
 
 from sirocco import _native, _torch, aten, dynamo_graph, freezing, fx_pieces, profiling, runtime
 from sirocco.aot_repairs import Tracing
+from sirocco.capturing.effects import overlap_groups
 from sirocco.errors import FallbackWarning, Refused, Unsupported
 from sirocco.explanation import note_break
+from sirocco.forking import forks_held_back
 from sirocco.fx_graph import compile_fx, op_of
 from sirocco.options import Options, parse_options
+from sirocco.repeated_traces import compile_once
 
 type Function = Callable[..., Any]
 type BoxedFunction = Callable[[list[Any]], Any]
@@ -22,6 +25,8 @@ _UNFOLD_INVERSE = torch.ops.aten.unfold_backward.default
 
 # torch.compile imports this module before it traces.
 _torch.pool_without_parity_guards()
+# The wait has an end, since the thread that traces may be waiting for the one that forks.
+_torch.make_forks_wait_for_dynamo(seconds=120)
 
 
 def compile_graph(
@@ -34,10 +39,16 @@ def compile_graph(
 ) -> Function:
     """What `torch.compile(..., backend="sirocco")` calls for each graph that Dynamo traces."""
     settings = parse_options(mode, options)
-    _torch.excuse_repeated_traces()
     if runtime.core.disabled:
         return _in_eager(module, "SIROCCO_DISABLE is set")
     name = name or _torch.traced_name() or "graph"
+    make = functools.partial(_compile, module, example_inputs, name, settings)
+    return compile_once(module, settings, make)
+
+
+def _compile(
+    module: GraphModule, example_inputs: Sequence[Any], name: str, settings: Options
+) -> Function:
     if profiling.is_on() and (reason := _torch.recompile_reason()):
         profiling.instant("guard miss", name, reason=reason)
     try:
@@ -106,6 +117,10 @@ class _Compilation:
             raise Unsupported(
                 "AOTAutograd turns a write through unfold into one that spoils the rest of its base"
             )
+        if argument_count is not None:
+            _refuse_results_seen_as_two(graph)
+        for mode in _torch.modes_of(map(op_of, graph.graph.nodes)):
+            _torch.guard_mode(mode)
         _torch.decline_saved_tensors()
         wrapping = _torch.current_wrapping()
         if fx_pieces.depends_on_data(graph) and not self._options.strict:
@@ -121,6 +136,18 @@ class _Compilation:
         return _boxed(program.run)
 
 
+def _refuse_results_seen_as_two(graph: GraphModule) -> None:
+    """A view as another dtype is made of a copy, and so would not share memory with its base."""
+    kinds: dict[torch.UntypedStorage, object] = {}
+    for node in graph.graph.output_node().all_input_nodes:
+        result = node.meta.get("val")
+        if isinstance(result, torch.Tensor) and result.layout == torch.strided:
+            kind = result.dtype, result.is_neg()
+            if kinds.setdefault(result.untyped_storage(), kind) != kind:
+                raise Unsupported("two results view one memory as different dtypes")
+
+
+@forks_held_back()
 def _backward(
     name: str, options: Options, graph: GraphModule, inputs: Sequence[Any]
 ) -> BoxedFunction:
@@ -164,27 +191,16 @@ def _cover_overlap(compiled: Function, module: GraphModule, check_first: bool) -
     eager = _in_eager(module, "an input that the graph writes overlaps another")
 
     def run(*arguments: Any) -> Any:
-        if check_first and _any_overlap(arguments):
+        if check_first and overlap_groups(arguments):
             return eager(*arguments)
         try:
             return compiled(*arguments)
         except Refused:
-            if not _any_overlap(arguments):
+            if not overlap_groups(arguments):
                 raise
         return eager(*arguments)
 
     return run
-
-
-def _any_overlap(arguments: Sequence[Any]) -> bool:
-    tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
-    storages = [each.untyped_storage() for each in tensors if _torch.is_plain(each)]
-    end = 0
-    for start, length in sorted((each.data_ptr(), each.nbytes()) for each in storages):
-        if start < end:
-            return True
-        end = start + length
-    return False
 
 
 def _fall_back(module: GraphModule, error: Exception) -> Function:

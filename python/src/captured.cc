@@ -82,9 +82,10 @@ class Captured {
       // By position, since other threads change the list while kernels run.
       for (size_t i = 0; i < variants_.size(); ++i) {
         const Variant variant = variants_[i];
-        Miss miss;
-        nb::object result =
-            variant.Replay(arguments, i == 0 ? first_miss : miss);
+        Miss later_miss;
+        Miss& miss = i == 0 ? first_miss : later_miss;
+        nb::object result = variant.Replay(arguments, miss);
+        if (miss.check == Miss::kRaised) return arguments.PassTo(function_);
         if (i == 0) first = nb::borrow(variant.record());
         if (!result.is_valid()) continue;
         misses_ = 0;

@@ -28,6 +28,8 @@ Variant::Variant(nb::object record)
       modes_(nb::cast<nb::tuple>(record_.attr("modes"))),
       check_tensors_(record_.attr("check_tensors")),
       probe_(record_.attr("probe")),
+      recovery_(record_.attr("recovery")),
+      saves_(!recovery_.is_none() && nb::cast<bool>(recovery_.attr("saves"))),
       guard_(nb::cast<Guard*>(record_.attr("guard"))),
       effects_(nb::cast<const Effects*>(record_.attr("effects"))),
       program_(nb::cast<const Program*>(record_.attr("program"))) {}
@@ -48,7 +50,18 @@ nb::object Variant::Replay(CallArguments arguments, Miss& miss) const {
   }
   miss.check = Miss::kProgram;
   Results leaves;
-  if (!Run(match, leaves, miss)) return {};
+  const nb::object saved =
+      saves_ ? recovery_.attr("save")(tensors) : nb::none();
+  try {
+    if (!Run(match, leaves, miss)) return {};
+  } catch (const nb::python_error& error) {
+    if (recovery_.is_none() ||
+        !nb::cast<bool>(recovery_.attr("undo")(error.value(), saved))) {
+      throw;
+    }
+    miss.check = Miss::kRaised;
+    return {};
+  }
   return effects_->Apply(match, leaves);
 }
 

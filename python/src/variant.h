@@ -8,11 +8,12 @@
 
 namespace sirocco::python {
 
-// Which check a call failed, in the order in which they are made.
+// Which check a call failed, in the order in which they are made. After
+// kRaised, eager must run the call, to make the stores before the error.
 struct Miss {
-  enum Check : uint8_t { kNone, kModes, kState, kTensors, kProgram };
+  enum Check : uint8_t { kNone, kModes, kState, kTensors, kProgram, kRaised };
   Check check = kNone;
-  nb::object detail;  // The tensors, or a checker's reason.
+  nb::object detail;  // The tensors, if they failed their check.
   Mismatch status;
 };
 
@@ -36,6 +37,8 @@ class Variant {
   nb::handle modes_;
   nb::handle check_tensors_;
   nb::handle probe_;
+  nb::handle recovery_;  // Or None.
+  bool saves_;  // Whether the recovery needs something from before the run.
   Guard* guard_;
   const Effects* effects_;
   const Program* program_;

@@ -1,6 +1,8 @@
 """A captured function sees the Python state that eager sees, and leaves the same behind."""
 
+import abc
 import collections
+import contextlib
 import contextvars
 import dataclasses
 import functools
@@ -12,6 +14,7 @@ import random
 import sys
 import threading
 import time
+import typing
 import warnings
 import weakref
 
@@ -23,15 +26,13 @@ from harness import assert_same, counting, sample
 from torch import nn
 
 import sirocco
+from sirocco.recorder import Recorder
 
 SCALE = 2
 CALLS = 0
 
 
-@pytest.fixture(autouse=True)
-def no_gradients():
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("no_grad")
 
 
 @pytest.fixture
@@ -168,6 +169,25 @@ def test_cached_values(x):
     box.gain = 3.0
     table.cache_clear()
     assert_same(fast(x), x + torch.arange(4, device=x.device) * 3.0)
+
+
+@pytest.mark.parametrize("test", [isinstance, lambda item, kind: issubclass(type(item), kind)])
+@pytest.mark.parametrize("is_protocol", [False, True])
+def test_a_class_that_is_registered_later(test, is_protocol, x):
+    @typing.runtime_checkable
+    class Negates(typing.Protocol):
+        def negate(self): ...
+
+    class Unrelated:
+        pass
+
+    kind, box = Negates if is_protocol else abc.ABCMeta("Abstract", (), {}), Config()
+    fast = warmed(lambda x: -x if test(box, kind) else x * 2, x)
+    kind.register(Unrelated)
+    assert_same(replays(fast, x), x * 2)
+    kind.register(Config)
+    assert_same(fast(x), -x)
+    assert_same(replays(fast, x), -x)
 
 
 def test_a_captured_layer_inside_a_captured_function(x):
@@ -340,30 +360,86 @@ def test_changes_to_tensors_and_to_torch(x):
         assert len(set(map(str, seen))) == 1
 
 
-def test_another_threads_store_is_not_replayed(x):
-    box, calls = Config(), itertools.count()
-
-    class Interrupt(nn.Module):
-        def forward(self, x):
-            return x * box.gain
-
-    def elsewhere():
-        box.gain += 1
+@contextlib.contextmanager
+def meddling(function, run, change):
+    """Another thread makes `change` as that run of `function` ends. Run 1 is the rehearsal."""
+    runs = itertools.count()
 
     def tracer(frame, event, arg):
-        if frame.f_code is Interrupt.forward.__code__ and event == "return" and next(calls) == 1:
-            thread = threading.Thread(target=elsewhere)
+        if frame.f_code is function.__code__ and event == "return" and next(runs) == run:
+            thread = threading.Thread(target=change)
             thread.start()
             thread.join()
 
-    fast = sirocco.capture(Interrupt())
     sys.setprofile(tracer)
     try:
-        fast(x)
+        yield
     finally:
         sys.setprofile(None)
-    for _ in range(4):
-        assert_same(fast(x), x * 2.0)
+
+
+@pytest.mark.parametrize("run", [0, 1], ids=["call", "rehearsal"])
+@pytest.mark.parametrize("place", ["attribute", "slot", "cell", "list", "dict", "set"])
+def test_another_threads_change_is_kept_and_not_replayed(place, run, x):
+    class Slotted:
+        __slots__ = ("size",)
+
+    box, slotted, cell, items, table, members = Config(), Slotted(), 0, [1], {"a": 1}, {1}
+    slotted.size = 0
+
+    def total():
+        return box.gain + slotted.size + cell + sum(items) + table["a"] + len(members)
+
+    def function(x, items):
+        return x * total()
+
+    def rebind():
+        nonlocal cell
+        cell = 1
+
+    changes = {
+        "attribute": lambda: setattr(box, "gain", 2.0),
+        "slot": lambda: setattr(slotted, "size", 1),
+        "cell": rebind,
+        "list": lambda: items.append(1),
+        "dict": lambda: table.update(a=2),
+        "set": lambda: members.add(2),
+    }
+    fast = sirocco.capture(function)
+    with meddling(function, run, changes[place]):
+        fast(x, items)
+    for _ in range(3):
+        assert total() == 5
+        assert_same(fast(x, items), x * 5)
+    assert_same(replays(fast, x, items), x * 5)
+
+
+def test_a_log_that_another_thread_appends_to(x):
+    def function(x, log):
+        log.append("own")
+        return x + 1
+
+    fast, log = sirocco.capture(function), []
+    with meddling(function, 1, lambda: log.append("other")):
+        fast(x, log)
+    assert sorted(log) == ["other", "own"]
+    for _ in range(3):
+        fast(x, log := [])
+        assert log == ["own"]
+    replays(fast, x, [])
+
+
+def test_other_threads_see_the_calls_stores_while_it_compiles(x, monkeypatch):
+    def function(x, state):
+        state["calls"] += 1
+        return x + 1
+
+    state, seen, finish = {"calls": 0}, [], Recorder.finish
+    monkeypatch.setattr(
+        Recorder, "finish", lambda *args: (seen.append(dict(state)), finish(*args))[1]
+    )
+    sirocco.capture(function, strict=True)(x, state)
+    assert seen == [{"calls": 1}]
 
 
 # Lifetimes.

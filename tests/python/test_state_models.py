@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-from test_state import Recorded
+from state_harness import Recorded
 
 SMALL = {"vocab_size": 97, "num_hidden_layers": 2, "num_attention_heads": 2, "hidden_size": 16}
 TOKENS = torch.arange(10).view(2, 5)

@@ -13,12 +13,13 @@ import torch
 from torch.nn import Module
 
 from sirocco import _native, _torch, profiling, runtime
-from sirocco.capturing.recording import Changes, Recording, TooLong
+from sirocco.capturing.recording import Changes, Recording, Settings, TooLong
 from sirocco.capturing.rehearsal import Mismatch
 from sirocco.capturing.state import NotReplayable, Usage
 from sirocco.capturing.variant import Arguments, Keywords, Variant
 from sirocco.errors import FallbackWarning, Unsupported
 from sirocco.explanation import note_break
+from sirocco.forking import forks_held_back
 from sirocco.options import Options
 
 # A function may hold this many recordings that no later call has used. Each first use earns two
@@ -108,8 +109,9 @@ class History:
                 return result
             try:
                 names = self._layer_names(recording.usage.layers)
-                with _collector_paused():
-                    variant = recording.conclude(self._changes, self.options, self.name, names)
+                settings = Settings(self.options, self.name, names)
+                with forks_held_back(), _collector_paused():
+                    variant = recording.conclude(self._changes, settings)
             except Exception as error:
                 self._note_failure(captured, kind, error, recording.usage.layers)
                 return result

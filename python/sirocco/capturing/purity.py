@@ -4,6 +4,7 @@ A pure callable reads and writes nothing but what its arguments show, so a guard
 it. Torch's ops count as pure because the tape sees them. The native observer reads this module.
 """
 
+import _abc
 import collections
 import contextvars
 import enum
@@ -161,7 +162,7 @@ _ROLES = {
             builtins.type.__instancecheck__ builtins.type.__subclasscheck__ builtins.type.mro
             builtins.type.__repr__ sys.getrecursionlimit sys.intern sys.exc_info sys.exception
             _abc._abc_instancecheck _abc._abc_subclasscheck _typing._idfunc _functools.cmp_to_key
-            _collections._count_elements weakref.ReferenceType.__call__
+            weakref.ReferenceType.__call__
             functools.partial.__call__ functools._lru_cache_wrapper.__call__ posix.fspath
             operator.itemgetter operator.itemgetter.__call__ builtins.staticmethod.__call__
             numpy.array numpy.asarray numpy.asanyarray numpy.arange numpy.zeros numpy.empty
@@ -181,6 +182,26 @@ _ROLES = {
             operator.attrgetter operator.methodcaller numpy.ndarray.tofile numpy.ndarray.dump""",
     }.items()
     for name in names.split()
+}
+_EDITORS = {
+    "builtins.list": "clear extend insert pop remove reverse sort",
+    "builtins.dict": "clear pop popitem setdefault update",
+    "collections.OrderedDict": "clear move_to_end pop popitem setdefault update",
+    "builtins.set": """add clear difference_update discard intersection_update pop remove
+        symmetric_difference_update update""",
+    "_heapq": """heapify heappop heappush heappushpop heapreplace heapify_max heappop_max
+        heappush_max heappushpop_max heapreplace_max _heapify_max _heappop_max _heapreplace_max""",
+    "_bisect": "insort_left insort_right",
+    "_collections": "_count_elements",
+    "_operator": "delitem iadd iand iconcat imul ior isub ixor setitem",
+}
+_EDITING_HOOKS = (
+    "__delitem__ __iadd__ __iand__ __imul__ __init__ __ior__ __isub__ __ixor__ __setitem__"
+)
+_ROLES |= {"builtins.list.append": Role.APPEND} | {
+    f"{owner}.{name}": Role.EDIT
+    for owner, names in _EDITORS.items()
+    for name in _names(f"{names} {_EDITING_HOOKS}")
 }
 # Modules and classes all of whose other members are pure.
 _PURE_OWNERS = _names(
@@ -272,6 +293,15 @@ def ask(callee: Any, count: int, first: object, settings: torch_purity.Settings)
     return None
 
 
+def note_class_test(frame: types.FrameType, settings: torch_purity.Settings) -> None:
+    """`frame` starts one of _CLASS_TESTS. A later `register` can turn its no into a yes."""
+    cls, subject = (frame.f_locals[name] for name in frame.f_code.co_varnames[:2])
+    is_instance = frame.f_code.co_name == "__instancecheck__"
+    for each in (type(subject), subject.__class__) if is_instance else (subject,):
+        if isinstance(each, type) and not _abc._abc_subclasscheck(cls, each):
+            settings.note_get(_abc._abc_subclasscheck, (cls, each))
+
+
 def describe(item: Any) -> str:
     if isinstance(item, types.CodeType):
         return _REFUSED_CODE.get(_place_of(item), item.co_qualname)
@@ -304,10 +334,9 @@ _RECORDER = re.compile(
 _IGNORED = ("sirocco/", "torch/_ops.py", "torch/_library/")
 # These keep caches, choose among kernels or define a class, but give the same answer each time.
 _TRUSTED = _names(
-    """python/abc.py:ABCMeta.__instancecheck__ python/abc.py:ABCMeta.__subclasscheck__
-    python/inspect.py:signature python/re/__init__.py:_compile python/copyreg.py:_slotnames
+    """python/inspect.py:signature python/re/__init__.py:_compile python/copyreg.py:_slotnames
     python/typing.py:_tp_cache.<locals>.decorator.<locals>.inner
-    python/typing.py:_ProtocolMeta.__instancecheck__ torch/_tensor.py:Tensor.__hash__
+    torch/_tensor.py:Tensor.__hash__
     torch/_ops.py:_Ops.__getattr__ torch/_ops.py:_OpNamespace.__getattr__
     torch/_ops.py:OpOverloadPacket.__getattr__ torch/_dynamo/mutation_guard.py:GenerationTracker.tag
     torch/_dynamo/mutation_guard.py:_GenerationTracker.tag
@@ -315,6 +344,11 @@ _TRUSTED = _names(
     torch/nn/modules/activation.py:_is_make_fx_tracing torch/nn/attention/__init__.py:_sdpa_kernel
     torch/masked/_ops.py:_combine_input_and_mask
     torch/nn/attention/__init__.py:_cur_sdpa_kernel_backends"""
+)
+_CLASS_TESTS = _names(
+    """python/abc.py:ABCMeta.__instancecheck__ python/abc.py:ABCMeta.__subclasscheck__
+    python/typing.py:_ProtocolMeta.__instancecheck__
+    python/typing.py:_ProtocolMeta.__subclasscheck__"""
 )
 # These would be refused further in, with a less helpful reason.
 _REFUSED_CODE = {
@@ -354,6 +388,8 @@ def treatment_of(code: types.CodeType) -> Treatment:
         return Treatment.LAYER
     if place in _REFUSED_CODE:
         return Treatment.REFUSED
+    if place in _CLASS_TESTS:
+        return Treatment.NOTED
     if place in _TRUSTED or (_RECORDER.match(place) and not code.co_flags & inspect.CO_GENERATOR):
         return Treatment.TRUSTED
     return Treatment.IGNORED if place.startswith(_IGNORED) else Treatment.OBSERVED

@@ -2,12 +2,12 @@
 
 The call runs in eager while a tape and an observer watch it. Its stores are then taken back, and
 its Python is rehearsed against the tape, with no kernel run and nothing impure allowed. That gives
-the graph, the guard and the effects. Last, the call's own stores are put back.
+the graph, the guard and the effects. The call's own stores are put back, and the graph is compiled.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -65,6 +65,20 @@ def _gaps_that_changed(shape: Sequence[int], old: Sequence[int], new: Sequence[i
     return {axis for axis, size in enumerate(shape) if size > 1 and old[axis] != new[axis]}
 
 
+@dataclass(frozen=True)
+class Settings:
+    options: Options
+    name: str  # Of the function.
+    layer_names: Mapping[int, str]  # The path of each module, by its id.
+
+
+class _Rehearsed(NamedTuple):
+    rehearsal: Rehearsal
+    guard: _native.Guard
+    effects: _native.Effects
+    leaves: list[Any]
+
+
 class Recording:
     def __init__(self, function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> None:
         self._function = function
@@ -74,6 +88,7 @@ class Recording:
         self.usage: Usage
         # Whether the variant serves only the present value of something that is likely to change.
         self.pins = False
+        self._tried_symbols = False
 
     def call(self, known: Usage | None, latest: Variant | None, changes: Changes) -> Any:
         """Runs the call itself. `known` is what the last recorded call used."""
@@ -91,32 +106,18 @@ class Recording:
         with observe(branches=not self._is_first) as self.usage, self.tape:
             return self._function(*self._args, **self._kwargs)
 
-    def conclude(
-        self, changes: Changes, options: Options, name: str, layer_names: Mapping[int, str]
-    ) -> Variant:
+    def conclude(self, changes: Changes, settings: Settings) -> Variant:
         """Raises NotReplayable, Mismatch or Unsupported."""
         if self.tape.refusal is not None:
             raise self.tape.refusal
         self._check_length()
-        if isinstance(self._before, NotReplayable):
-            raise self._before
-        self._settings = options, name, layer_names
-        stores = self._before.stores()
-        stores.undo()
         try:
-            start = self._snapshot(changes.numbers)
-            changes.note_shapes(start.paths, start.inputs)
-            axes = [changes.axes.get(path, frozenset()) for path in start.paths]
-            has_numbers = not all(isinstance(item, torch.Tensor) for item in start.inputs)
-            if not self._is_first and (any(axes) or has_numbers or self.tape.read):
-                try:
-                    return self._rehearse(start, axes, reads_vary=True)
-                except (Mismatch, NotReplayable, Unsupported):
-                    self.pins = True
-                    start = self._snapshot(set())
-            return self._rehearse(start, [frozenset()] * len(start.inputs))
-        finally:
-            stores.redo()
+            return self._attempt(changes, settings, may_vary=not self._is_first)
+        except (Mismatch, NotReplayable, Unsupported):
+            if not self._tried_symbols:
+                raise
+        self.pins = True
+        return self._attempt(changes, settings, may_vary=False)
 
     def _check_length(self) -> None:
         entries = self.tape.entries
@@ -126,9 +127,6 @@ class Recording:
         if len(entries) > _MAX_STEERED_OPS and reads > _FEW_READS:
             raise TooLong(f"it runs {len(entries):,} ops that {reads} values of tensors steer")
 
-    def _snapshot(self, varying: set[str]) -> Snapshot:
-        return Snapshot(self.usage, self._function, self._args, self._kwargs, varying)
-
     def _weights(self, start: Snapshot) -> list[bool]:
         """For each input, whether it is one of the model's own parameters or buffers."""
         buffers = {id(each) for layer, _ in self.usage.layers for each in layer.buffers(False)}
@@ -137,12 +135,36 @@ class Recording:
             for item, is_argument in zip(start.inputs, start.from_arguments, strict=True)
         ]
 
-    def _rehearse(
-        self, start: Snapshot, axes: Sequence[frozenset[int]], reads_vary: bool = False
-    ) -> Variant:
-        fixed = self._weights(start) if self._settings[0].freeze else [False] * len(axes)
-        given = [Given(*each) for each in zip(start.paths, start.inputs, axes, fixed, strict=True)]
-        rehearsal = Rehearsal(self.tape, given, *self._settings, reads_vary)
+    def _attempt(self, changes: Changes, settings: Settings, may_vary: bool) -> Variant:
+        if isinstance(self._before, NotReplayable):
+            raise self._before
+        stores = self._before.stores(self.usage)
+        try:
+            stores.undo()
+            numbers = changes.numbers if may_vary else set()
+            start = Snapshot(self.usage, self._function, self._args, self._kwargs, numbers)
+            changes.note_shapes(start.paths, start.inputs)
+            given = self._givens(start, changes.axes if may_vary else {}, settings.options)
+            varies = any(each.varying or not isinstance(each.value, torch.Tensor) for each in given)
+            self._tried_symbols = may_vary and (varies or bool(self.tape.read))
+            rehearsed = self._rehearse(start, given, settings)
+        finally:
+            # Before the compile, which is long, and lets other threads run.
+            stores.redo()
+        return self._variant(start, given, rehearsed)
+
+    def _givens(
+        self, start: Snapshot, axes: Mapping[str, frozenset[int]], options: Options
+    ) -> list[Given]:
+        fixed = self._weights(start) if options.freeze else [False] * len(start.inputs)
+        return [
+            Given(path, item, axes.get(path, frozenset()), is_fixed)
+            for path, item, is_fixed in zip(start.paths, start.inputs, fixed, strict=True)
+        ]
+
+    def _rehearse(self, start: Snapshot, given: Sequence[Given], settings: Settings) -> _Rehearsed:
+        options, name, layer_names = settings.options, settings.name, settings.layer_names
+        rehearsal = Rehearsal(self.tape, given, options, name, layer_names, self._tried_symbols)
         try:
             args, kwargs = start.substitute(rehearsal.stand_ins)
             with observe(within=self.usage, branches=rehearsal.is_symbolic) as usage, rehearsal:
@@ -152,33 +174,27 @@ class Recording:
             start.restore()
         if rehearsal.is_symbolic and usage.branches != self.usage.branches:
             raise Mismatch("the function takes another path when its sizes are symbolic")
+        return _Rehearsed(rehearsal, guard, effects, leaves)
+
+    def _variant(self, start: Snapshot, given: Sequence[Given], rehearsed: _Rehearsed) -> Variant:
+        rehearsal, guard, effects, leaves = rehearsed
         program = rehearsal.finish(leaves)
         self.pins |= rehearsal.pins
-        return self._variant(start, fixed, rehearsal.dynamic_axes, guard, program, effects)
-
-    def _variant(
-        self,
-        start: Snapshot,
-        fixed: Sequence[bool],
-        dynamic_axes: Sequence[frozenset[int]],
-        guard: _native.Guard,
-        program: _native.Program,
-        effects: _native.Effects,
-    ) -> Variant:
-        places = [i for i, item in enumerate(start.inputs) if isinstance(item, torch.Tensor)]
-        probe = torch.empty(0, device="cpu")
-        tensors = [(probe, frozenset[int]()), *((start.inputs[i], dynamic_axes[i]) for i in places)]
-        weights = [at for at, i in enumerate(places, 1) if fixed[i]]
+        axes, probe = rehearsal.dynamic_axes, torch.empty(0, device="cpu")
+        tensors = [i for i, item in enumerate(start.inputs) if isinstance(item, torch.Tensor)]
+        places = {i: place for place, i in enumerate(tensors, 1)}  # Among those that are checked.
+        check = _torch.tensor_check([(probe, ()), *((start.inputs[i], axes[i]) for i in tensors)])
         return Variant(
-            modes=self._modes,
+            modes=self._modes + _torch.modes_of({entry.op for entry in self.tape.entries}),
             guard=guard,
-            check_tensors=keeping_weights(_torch.tensor_check(tensors), weights),
+            check_tensors=keeping_weights(check, [places[i] for i in tensors if given[i].is_fixed]),
             probe=probe,
             program=program,
             effects=effects,
+            recovery=rehearsal.plan_recovery(places) if effects.stores else None,
             paths=start.paths,
             from_arguments=start.from_arguments,
-            tensor_paths=[start.paths[i] for i in places],
-            forms=list(map(Form.of, start.inputs, map(bool, dynamic_axes))),
+            tensor_paths=[start.paths[i] for i in tensors],
+            forms=list(map(Form.of, start.inputs, map(bool, axes))),
             numerics=current_numerics(),
         )

@@ -7,7 +7,7 @@ import torch
 
 from sirocco import _dispatch, _native, _torch
 from sirocco.aten.eager import Role, traits_of
-from sirocco.capturing import aliasing, stand_ins
+from sirocco.capturing import aliasing, recovery, stand_ins
 from sirocco.capturing.numbers import EXACT, NUMBER_TYPES, Float, unwrap
 from sirocco.capturing.places import NOWHERE, NotRecordable
 from sirocco.capturing.stand_ins import StandIn
@@ -75,7 +75,7 @@ class Rehearsal(Watcher):
         With `reads_vary`, `item` gives a number that varies, where it would otherwise be pinned.
         """
         self._given = given
-        self._settings = name, options, layer_names
+        self._name, self._options, self._layer_names = name, options, layer_names
         self._reads_vary = reads_vary and bool(tape.read)
         self._trace = Trace([None] * len(given))
         positions = {id(each.value): place for place, each in enumerate(given)}
@@ -84,6 +84,7 @@ class Rehearsal(Watcher):
         # After `finish`: whether the program serves only one value of a number that was read from
         # a tensor, or of a size or number that was to vary.
         self.pins = False
+        self._makes_host_calls = False
         self.stand_ins: dict[int, Any] = {}
         layouts = stand_ins.InputLayouts(self._tracer.symbols)
         for place, each in enumerate(given):
@@ -137,10 +138,22 @@ class Rehearsal(Watcher):
         for tensor, handle in zip(leaves, results, strict=True):
             if type(handle) is Handle:
                 self._check_gradient(tensor, handle)
-        translation = Translation(self._trace, self._tracer.symbols, self._given, *self._settings)
+        translation = Translation(
+            self._trace,
+            self._tracer.symbols,
+            self._given,
+            self._name,
+            self._options,
+            self._layer_names,
+        )
         program = translation.finish(results)
-        self.pins = translation.pins
+        self.pins, self._makes_host_calls = translation.pins, translation.makes_host_calls
         return program
+
+    def plan_recovery(self, places: Mapping[int, int]) -> recovery.Recovery | None:
+        """After `finish`."""
+        inputs = [each.value for each in self._given]
+        return recovery.plan(self._trace, inputs, places, self._makes_host_calls)
 
     def _check_gradient(self, tensor: torch.Tensor, handle: Handle) -> None:
         place = handle.owner.given

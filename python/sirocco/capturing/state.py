@@ -6,6 +6,7 @@ same, and effects, which repeat its stores and rebuild its result.
 """
 
 import inspect
+import os
 import sys
 import types
 import weakref
@@ -23,8 +24,7 @@ from sirocco.capturing import purity, torch_purity
 _MOST_REFUSALS = 16
 
 _inspector = _native.Inspector(purity)
-# What runs between these on a thread goes unobserved. They nest.
-pause, resume = _inspector.pause, _inspector.resume
+os.register_at_fork(after_in_child=_inspector.note_fork)
 
 
 @dataclass(frozen=True)
@@ -140,6 +140,9 @@ class observe:
     def ask(self, callee: Any, count: int, first: object) -> str | None:
         return purity.ask(callee, count, first, self._usage._settings)
 
+    def note(self) -> None:
+        purity.note_class_test(sys._getframe(1), self._usage._settings)
+
     def meet(self, layer: Module, caller: Module | None) -> None:
         chain = (layer,) if caller is None else (caller, layer)
         self._usage._layers[id(layer), id(caller)] = list(map(weakref.ref, chain))
@@ -185,9 +188,9 @@ class Snapshot:
         """The paths of the ints and floats that had another value when `older` was made."""
         return self._walk.changed_numbers(older)
 
-    def stores(self) -> Stores:
-        """What has changed since."""
-        return self._walk.stores()
+    def stores(self, usage: Usage) -> Stores:
+        """What the call that had this usage has changed since."""
+        return self._walk.stores(usage._uses)
 
     def substitute(self, stand_ins: dict[int, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Puts each in every slot that holds the input at its position, until `restore`."""

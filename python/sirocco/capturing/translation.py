@@ -60,6 +60,10 @@ class Translation:
         self._size, self._size_guards = solution.in_terms_of(self._graph.builder)
         self.pins = solution.pins or symbols.pins_a_value
 
+    @property
+    def makes_host_calls(self) -> bool:
+        return self._recorder.makes_host_calls
+
     def finish(self, results: Sequence[Any]) -> _native.Program:
         for handle in handles_in(list(results)):
             handle.owner.is_used = True

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from sirocco import _native, _torch
+from sirocco.capturing.recovery import Recovery
 
 type Arguments = tuple[Any, ...]
 type Keywords = dict[str, Any]
@@ -57,6 +58,7 @@ class Variant:
     probe: torch.Tensor
     program: _native.Program  # From the inputs to the leaves that `effects` takes.
     effects: _native.Effects
+    recovery: Recovery | None  # Without one, an error in the program reaches the caller as it is.
     paths: Sequence[str]  # Of the inputs.
     from_arguments: Sequence[bool]
     tensor_paths: Sequence[str]

@@ -73,6 +73,8 @@ void BindRules(nb::module_& module) {
       .value("GET_ATTRIBUTE", Role::kGetAttribute)
       .value("SET_ATTRIBUTE", Role::kSetAttribute)
       .value("DELETE_ATTRIBUTE", Role::kDeleteAttribute)
+      .value("EDIT", Role::kEdit)
+      .value("APPEND", Role::kAppend)
       .value("OPEN", Role::kOpen)
       .value("IDENTIFY", Role::kIdentify)
       .value("HIGHER_ORDER", Role::kHigherOrder)
@@ -82,6 +84,7 @@ void BindRules(nb::module_& module) {
       .value("LAYER", Treatment::kLayer)
       .value("IGNORED", Treatment::kIgnored)
       .value("TRUSTED", Treatment::kTrusted)
+      .value("NOTED", Treatment::kNoted)
       .value("REFUSED", Treatment::kRefused);
   module.def("native_base",
              [](nb::handle example, const nb::type_object& type) {
@@ -93,8 +96,7 @@ void BindRules(nb::module_& module) {
 void BindObserving(nb::module_& module) {
   nb::class_<Inspector>(module, "Inspector")
       .def(nb::init<nb::handle>())
-      .def("pause", [](Inspector& self) { self.monitor.Pause(1); })
-      .def("resume", [](Inspector& self) { self.monitor.Pause(-1); });
+      .def("note_fork", [](Inspector& self) { self.monitor.NoteFork(); });
   nb::class_<SharedUses>(module, "Uses",
                          nb::type_slots(Collected<SharedUses>::kSlots))
       .def(nb::init<>())
@@ -135,7 +137,10 @@ void BindSnapshot(nb::module_& module) {
           nb::arg(), nb::keep_alive<1, 2>())
       .def("inputs", &Snapshot::Inputs)
       .def("changed_numbers", &Snapshot::ChangedNumbers)
-      .def("stores", &Snapshot::FindStores)
+      .def("stores",
+           [](const Snapshot& self, const SharedUses& uses) {
+             return self.FindStores(*uses.uses);
+           })
       .def("substitute", &Snapshot::Substitute)
       .def("conclude", &Snapshot::Conclude, nb::arg().none(), nb::arg(),
            nb::arg())

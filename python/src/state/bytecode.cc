@@ -9,6 +9,8 @@
 namespace sirocco::python {
 namespace {
 
+// From this BINARY_OP on, they are += and its like.
+constexpr int kFirstInPlaceOperator = 13;
 // From Python 3.14, a subscript is this BINARY_OP.
 constexpr int kSubscriptOperator = 26;
 
@@ -29,6 +31,8 @@ constexpr std::pair<absl::string_view, Op> kOps[] = {
     {"LOAD_GLOBAL", Op::kGlobal},
     {"STORE_GLOBAL", Op::kStoreGlobal},
     {"DELETE_GLOBAL", Op::kStoreGlobal},
+    {"STORE_DEREF", Op::kStoreCell},
+    {"DELETE_DEREF", Op::kStoreCell},
     {"LOAD_ATTR", Op::kAttribute},
     {"LOAD_SUPER_ATTR", Op::kSuperAttribute},
     {"STORE_ATTR", Op::kStoreAttribute},
@@ -38,6 +42,11 @@ constexpr std::pair<absl::string_view, Op> kOps[] = {
     {"CALL", Op::kCall},
     {"BINARY_OP", Op::kBinary},
     {"BINARY_SUBSCR", Op::kSubscript},
+    {"STORE_SUBSCR", Op::kStoreItem},
+    {"DELETE_SUBSCR", Op::kStoreItem},
+    {"STORE_SLICE", Op::kStoreSlice},
+    {"COPY", Op::kCopy},
+    {"SWAP", Op::kSwap},
     {"CONTAINS_OP", Op::kContains},
 };
 
@@ -46,6 +55,12 @@ bool IsJump(Op op) { return op == Op::kJumpForward || op == Op::kJumpBackward; }
 bool IsString(const Instruction& instruction) {
   return instruction.op == Op::kConstant &&
          PyUnicode_CheckExact(instruction.operand);
+}
+
+// What the running frame would load under a global name, borrowed, or null.
+PyObject* FindGlobal(PyObject* name) {
+  PyObject* value = PyDict_GetItem(PyEval_GetGlobals(), name);
+  return value != nullptr ? value : PyDict_GetItem(PyEval_GetBuiltins(), name);
 }
 
 // An attribute that is plainly in the object's own dict.
@@ -139,6 +154,7 @@ void Bytecode::Add(Op op, int argument, Instruction instruction) {
       instruction.operand = PyTuple_GET_ITEM(code->co_consts, argument);
       break;
     case Op::kLocal:
+    case Op::kStoreCell:
       instruction.operand =
           PyTuple_GET_ITEM(code->co_localsplusnames, argument);
       break;
@@ -155,6 +171,7 @@ void Bytecode::Add(Op op, int argument, Instruction instruction) {
       instruction.operand = PyTuple_GET_ITEM(code->co_names, argument);
       break;
     case Op::kBinary:
+      if (argument >= kFirstInPlaceOperator) op = Op::kInPlace;
       if (argument == kSubscriptOperator) op = Op::kSubscript;
       break;
     default:
@@ -174,7 +191,8 @@ bool Bytecode::Follows(int at, Op op) const {
 int Bytecode::SkipOperand(int at) const {
   for (int pushed = 0; pushed < 1; pushed += instructions_[at].stack_effect) {
     if (at <= 0 || instructions_[at].is_target) return -1;
-    if (IsJump(instructions_[--at].op)) return -1;
+    const Op op = instructions_[--at].op;
+    if (IsJump(op) || op == Op::kSwap) return -1;
   }
   return at;
 }
@@ -202,6 +220,8 @@ nb::object Bytecode::ValueOf(int at) const {
       if (!owner.is_valid()) return {};
       return PeekAttribute(owner.ptr(), instruction.operand);
     }
+    case Op::kCopy:
+      return instruction.argument == 1 ? Operand(at, 0) : nb::object();
     case Op::kCall: {
       if (instruction.argument != 1 ||
           Operand(at, 1).ptr() != AsObject(&PyType_Type)) {
@@ -238,11 +258,6 @@ PyObject* Bytecode::ConstantKey(int at) const {
   const bool is_whole =
       Follows(call, Op::kCall) && instructions_[call].argument == call - at - 2;
   return is_whole ? string_at(at + 2) : nullptr;
-}
-
-PyObject* FindGlobal(PyObject* name) {
-  PyObject* value = PyDict_GetItem(PyEval_GetGlobals(), name);
-  return value != nullptr ? value : PyDict_GetItem(PyEval_GetBuiltins(), name);
 }
 
 }  // namespace sirocco::python

@@ -23,6 +23,7 @@ enum class Op : uint8_t {
   kStoreThenLocal,
   kGlobal,
   kStoreGlobal,
+  kStoreCell,
   kAttribute,
   kSuperAttribute,
   kStoreAttribute,
@@ -30,7 +31,12 @@ enum class Op : uint8_t {
   kMatchClass,
   kCall,
   kBinary,
+  kInPlace,
   kSubscript,
+  kStoreItem,
+  kStoreSlice,
+  kCopy,
+  kSwap,
   kContains,
   kJumpForward,
   kJumpBackward,
@@ -78,8 +84,5 @@ class Bytecode {
   std::vector<Instruction> instructions_;
   std::vector<int> positions_;
 };
-
-// What the running frame would load under a global name, borrowed, or null.
-PyObject* FindGlobal(PyObject* name);
 
 }  // namespace sirocco::python

@@ -1,6 +1,8 @@
 #include "python/src/state/changes.h"
 
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 
@@ -125,16 +127,79 @@ Change Compare(const Heap& heap, int at) {
   return ChangeBetween(heap, at, before, after);
 }
 
-void SetForeignEditsAside(const Uses& uses, Change& change) {
-  const auto is_foreign = [&](const Entry& edit) {
-    if (edit.access != Access::kItem || uses.stored.contains(edit.key)) {
-      return false;
-    }
-    change.foreign = edit.key;
-    return true;
+bool WasAssigned(const Uses& uses, const nb::object& name) {
+  return name.is_valid() && PyUnicode_CheckExact(name.ptr()) &&
+         uses.stored.contains(name);
+}
+
+// A cell's content goes by the name of the cell.
+bool MayHaveSetField(const Heap& heap, const Uses& uses, const Heap::Node& node,
+                     const Entry& field) {
+  const bool is_cell =
+      PyCell_Check(node.object.ptr()) && node.found_in != Heap::kNone;
+  return WasAssigned(uses, field.key) ||
+         (is_cell && WasAssigned(uses, heap.slot(node.found_in).key));
+}
+
+bool MayHaveEditedItems(const Uses& uses, PyObject* container,
+                        const Change& change) {
+  const auto is_attribute = [&](const Entry& edit) {
+    return WasAssigned(uses, edit.key);
   };
-  std::erase_if(change.redo, is_foreign);
-  std::erase_if(change.undo, is_foreign);
+  // Reading such a dict can add to it.
+  const nb::object hook = Interned("__missing__");
+  return uses.edits_unknown || uses.edited.contains(container) ||
+         _PyType_Lookup(Py_TYPE(container), hook.ptr()) != nullptr ||
+         std::ranges::any_of(change.redo, is_attribute) ||
+         std::ranges::any_of(change.undo, is_attribute);
+}
+
+void SetForeignEditsAside(const Heap& heap, const Uses& uses, Change& change) {
+  const Heap::Node& node = heap.node(change.node);
+  if (uses.opened.contains(node.object.ptr())) return;
+  const bool owns_items = MayHaveEditedItems(uses, node.object.ptr(), change);
+  const auto is_own = [&](const Entry& edit) {
+    switch (edit.access) {
+      case Access::kField:
+        return MayHaveSetField(heap, uses, node, edit);
+      case Access::kItem:
+        return node.filter.whole ? owns_items : WasAssigned(uses, edit.key);
+      case Access::kElement:
+      case Access::kClear:
+        return owns_items;
+      default:
+        return true;
+    }
+  };
+  const auto found = std::ranges::find_if_not(change.redo, is_own);
+  if (found == change.redo.end()) return;
+  change.foreign = PathOf(heap, change.node, *found);
+  std::erase_if(change.redo, std::not_fn(is_own));
+  std::erase_if(change.undo, std::not_fn(is_own));
+}
+
+// As when several threads write to one log.
+void SetForeignAppendsAside(const Heap& heap, const Uses& uses,
+                            Change& change) {
+  const auto found = uses.edited.find(change.target.ptr());
+  if (change.kind != Kind::kList || uses.edits_unknown ||
+      found == uses.edited.end() || found->second.in_other_ways) {
+    return;
+  }
+  const std::vector<Py_ssize_t>& own = found->second.appended_at;
+  std::vector<Entry> redo;
+  for (const Entry& edit : change.redo) {
+    if (edit.access == Access::kClear) {
+      // Items have moved, so the call's own can no longer be told apart.
+      change.foreign = PathOf(heap, change.node, edit);
+      return;
+    }
+    const bool is_own = edit.access != Access::kElement ||
+                        std::ranges::binary_search(own, edit.index);
+    (is_own ? redo : change.undo).push_back(edit);
+    if (!is_own) change.foreign = PathOf(heap, change.node, edit);
+  }
+  change.redo = std::move(redo);
 }
 
 void WriteAll(const Change& change, const std::vector<Entry>& edits) {
@@ -155,14 +220,23 @@ Change ChangeBetween(const Heap& heap, int node, const Contents& before,
           Edits(changed, before, after), Edits(changed, after, before)};
 }
 
-std::vector<Change> FindChanges(const Heap& heap) {
+std::string PathOf(const Heap& heap, int node, const Entry& edit) {
+  if (edit.access == Access::kElement || edit.access == Access::kClear) {
+    return heap.trail().Path(node);
+  }
+  return heap.trail().Path(
+      Trail::StepTo(node, edit.access, edit.index, edit.key.ptr()));
+}
+
+std::vector<Change> FindChanges(const Heap& heap, const Uses& uses) {
   std::vector<Change> changes;
   for (int at = 0; at < heap.size(); ++at) {
     const Heap::Node& node = heap.node(at);
     if (node.filter.may_grow || IsUntouched(heap, node)) continue;
     Change change = Compare(heap, at);
     if (change.redo.empty()) continue;
-    if (!node.filter.whole) SetForeignEditsAside(*heap.uses(), change);
+    SetForeignEditsAside(heap, uses, change);
+    SetForeignAppendsAside(heap, uses, change);
     changes.push_back(std::move(change));
   }
   return changes;

@@ -1,6 +1,7 @@
 // What has changed in a heap since it was walked, and how to take it back.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "python/src/state/heap.h"
@@ -19,16 +20,20 @@ struct Change {
   Kind kind;
   std::vector<Entry> redo;
   std::vector<Entry> undo;
-  // An attribute that changed under a name that the call never assigned. That
-  // was another thread's doing, so it is in neither list.
-  nb::object foreign;
+  // The path of something that changed where the call never wrote, or empty.
+  // That was another thread's doing, which the two lists leave alone.
+  std::string foreign;
 };
 
 // The writes that take `node` from one of these contents to the other.
 Change ChangeBetween(const Heap& heap, int node, const Contents& before,
                      const Contents& after);
 
-std::vector<Change> FindChanges(const Heap& heap);
+// Of what an edit to `node` writes.
+std::string PathOf(const Heap& heap, int node, const Entry& edit);
+
+// `uses` are those of the call that has run since.
+std::vector<Change> FindChanges(const Heap& heap, const Uses& uses);
 
 class Stores {
  public:

@@ -30,24 +30,16 @@ class Effects::Planner {
   }
 
   void PlanStores(const Change& change) {
-    if (change.foreign.is_valid()) {
-      throw Obstacle(absl::StrCat(
-          "something else changed ",
-          heap_.trail().Path(Trail::StepTo(change.node, Access::kItem, 0,
-                                           change.foreign.ptr())),
-          " while it ran"));
+    if (!change.foreign.empty()) {
+      throw Obstacle(absl::StrCat("something else changed ", change.foreign,
+                                  " while it ran"));
     }
     const Heap::Node& node = heap_.node(change.node);
     Step step = {.kind = change.kind,
                  .target = node.is_root ? Constant(change.target.ptr())
                                         : Existing(change.node)};
     for (const Entry& edit : change.redo) {
-      const bool is_whole =
-          edit.access == Access::kElement || edit.access == Access::kClear;
-      where_ = is_whole
-                   ? heap_.trail().Path(change.node)
-                   : heap_.trail().Path(Trail::StepTo(
-                         change.node, edit.access, edit.index, edit.key.ptr()));
+      where_ = PathOf(heap_, change.node, edit);
       if (edit.access == Access::kReadOnlyField ||
           (edit.access == Access::kContent && !edit.value.is_valid())) {
         throw Obstacle(absl::StrCat("it changes ", where_));
@@ -192,7 +184,7 @@ class Effects::Planner {
 
 Effects::Effects(Heap& heap, nb::handle result, nb::handle is_leaf,
                  Needs& needs) {
-  const std::vector<Change> changes = FindChanges(heap);
+  const std::vector<Change> changes = FindChanges(heap, *heap.uses());
   Planner planner(*this, heap, is_leaf, needs);
   result_ = planner.PlanResult(result.ptr());
   result_steps_ = steps_.size();

@@ -97,10 +97,10 @@ void Monitor::Arm(PyObject* code, bool observed, bool returns) {
   set(tool_, nb::handle(code), events);
 }
 
-void Monitor::Pause(int change) {
+void Monitor::NoteFork() {
   const PyThreadState* thread = PyThreadState_Get();
-  for (Observer* observer : observers_) {
-    if (observer->thread() == thread) observer->Pause(change);
+  for (Observer* observer : std::vector(observers_)) {
+    if (observer->thread() != thread) observer->Finish();
   }
 }
 

@@ -23,8 +23,8 @@ class Monitor {
   // Turns on the events within `code`, with those that were turned off once
   // they had been seen.
   void Arm(PyObject* code, bool observed, bool returns);
-  // Adds to how deeply this thread's observers are paused.
-  void Pause(int change);
+  // In a forked child: ends the observers whose threads it does not have.
+  void NoteFork();
 
  private:
   using Handler = bool (*)(Observer& observer, PyObject* const* args);

@@ -56,7 +56,7 @@ void Observer::Start(PyObject* object) {
     const Treatment treatment = rules_.TreatmentOf(object);
     found = code_.try_emplace(object, new Code{nb::borrow(object), treatment})
                 .first;
-    if (treatment == Treatment::kTrusted || treatment == Treatment::kRefused) {
+    if (!IsObserved(treatment) && treatment != Treatment::kIgnored) {
       inspector_.monitor.Arm(object, false, true);
     }
   }
@@ -65,6 +65,9 @@ void Observer::Start(PyObject* object) {
   if (!IsObserved(code.treatment)) {
     if (code.treatment == Treatment::kRefused) {
       Refuse(absl::StrCat("it calls ", rules_.Describe(object)));
+    }
+    if (code.treatment == Treatment::kNoted && IsRehearsal()) {
+      host_.attr("note")();
     }
     frames_.push_back({object, PyEval_GetFrame()});
     ++pauses_;
@@ -141,6 +144,16 @@ bool Observer::Interpret(Code& code, int at) {
       uses_->stored.add(nb::handle(operand));
       LookUp(code.globals.ptr(), operand, false);
       break;
+    case Op::kStoreCell:
+      uses_->stored.add(nb::handle(operand));
+      break;
+    case Op::kInPlace:
+    case Op::kStoreItem:
+      Edit(bytecode.Operand(at, 1).ptr());
+      return uses_->edits_unknown;
+    case Op::kStoreSlice:
+      Edit(bytecode.Operand(at, 2).ptr());
+      return uses_->edits_unknown;
     case Op::kAttribute:
     case Op::kSuperAttribute:
       return LoadAttribute(bytecode, at);
@@ -258,11 +271,10 @@ void Observer::Call(PyObject* object, int offset, PyObject* callee,
       if (heap_ != nullptr) heap_->Pin(subject);
       return;
     case Role::kHigherOrder:
-      if (PyCallable_Check(first) == 0 || rules_.RoleOf(first) == Role::kPure) {
-        return;
-      }
-      return Refuse(absl::StrCat("it hands ", rules_.Describe(first), " to ",
-                                 rules_.Describe(callee)));
+      return HandOver(first, callee);
+    case Role::kEdit:
+    case Role::kAppend:
+      return Edit(subject, role == Role::kAppend);
     case Role::kAsk:
       return Ask(bytecode, at, callee, first);
     case Role::kRefused:
@@ -270,6 +282,16 @@ void Observer::Call(PyObject* object, int offset, PyObject* callee,
     default:
       return CallWithName(bytecode, at, role, subject);
   }
+}
+
+// `callee` will call `function` where no event shows it.
+void Observer::HandOver(PyObject* function, PyObject* callee) {
+  if (PyCallable_Check(function) == 0) return;
+  const Role role = rules_.RoleOf(function);
+  if (role == Role::kPure) return;
+  if (role == Role::kEdit || role == Role::kAppend) return Edit(nullptr);
+  Refuse(absl::StrCat("it hands ", rules_.Describe(function), " to ",
+                      rules_.Describe(callee)));
 }
 
 // getattr and its like, whose name is often a constant or a variable.
@@ -345,6 +367,16 @@ void Observer::LookUp(PyObject* dict, PyObject* name, bool escapes) {
     if (heap_ != nullptr) heap_->NoteLookup(uses_->lookups.back());
   }
   CheckHeap(name);
+}
+
+void Observer::Edit(PyObject* container, bool appends) {
+  if (container == nullptr) {
+    uses_->edits_unknown = true;
+  } else if (appends && PyList_Check(container)) {
+    uses_->edited[container].appended_at.push_back(PyList_GET_SIZE(container));
+  } else {
+    uses_->edited[container].in_other_ways = true;
+  }
 }
 
 void Observer::Open(PyObject* object, bool with_classes) {

@@ -14,8 +14,8 @@
 namespace sirocco::python {
 
 // It reports to `host`, in Python: `refuse(reason, layers)`, which may raise to
-// stop the call; `ask(callee, count, first)`, which gives a reason or None; and
-// `meet(layer, caller)`.
+// stop the call; `ask(callee, count, first)`, which gives a reason or None;
+// `meet(layer, caller)`; and, in a rehearsal, `note()`.
 class Observer {
  public:
   // A rehearsal has a heap, which grows with `uses`.
@@ -32,7 +32,6 @@ class Observer {
   bool IsRehearsal() const { return heap_ != nullptr; }
   bool FollowsBranches() const { return follows_branches_; }
   bool IsPaused() const { return pauses_ > 0; }
-  void Pause(int change) { pauses_ += change; }
 
   // Events. Execute says whether there is no more to learn at that place.
   void Start(PyObject* code);
@@ -64,6 +63,7 @@ class Observer {
   bool LoadAttribute(const Bytecode& bytecode, int at);
   void MatchClass(const Bytecode& bytecode, int at);
   void Import(const Bytecode& bytecode, int at);
+  void HandOver(PyObject* function, PyObject* callee);
   void CallWithName(const Bytecode& bytecode, int at, Role role,
                     PyObject* subject);
   void Ask(const Bytecode& bytecode, int at, PyObject* callee, PyObject* first);
@@ -73,6 +73,8 @@ class Observer {
   bool IsSpecial(PyObject* name, bool stores) const;
   void UseAttribute(PyObject* name, bool stores = false);
   void LookUp(PyObject* dict, PyObject* name, bool escapes);
+  // `container` is null if it is not known.
+  void Edit(PyObject* container, bool appends = false);
   void Open(PyObject* object, bool with_classes);
   void OpenOne(PyObject* object);
   // Refuses if using `cause` has led the heap to what cannot be guarded.

@@ -19,6 +19,8 @@ enum class Role : uint8_t {
   kGetAttribute,
   kSetAttribute,
   kDeleteAttribute,
+  kEdit,         // It changes the items of its first argument.
+  kAppend,       // Likewise, by adding one to the end of a list.
   kOpen,         // It reads all the attributes of its first argument.
   kIdentify,     // Its result is its first argument's address.
   kHigherOrder,  // It calls its first argument.
@@ -31,6 +33,7 @@ enum class Treatment : uint8_t {
   kLayer,    // Observed, and `self` is a layer that is being called.
   kIgnored,  // But what it calls is observed.
   kTrusted,  // Neither it nor what it calls is observed.
+  kNoted,    // Trusted, but Python is told as it starts.
   kRefused,
 };
 

@@ -204,7 +204,7 @@ nb::tuple Snapshot::Conclude(nb::handle result, nb::handle is_leaf,
 
 void Snapshot::Restore() {
   if (const auto rehearsed = std::exchange(rehearsed_, nullptr)) {
-    Stores(FindChanges(*rehearsed)).Undo();
+    Stores(FindChanges(*rehearsed, *rehearsed->uses())).Undo();
   }
   std::exchange(substitution_, {}).Undo();
   stand_ins_.assign(stand_ins_.size(), {});

@@ -24,7 +24,9 @@ class Snapshot {
   // The object and the path of each, and whether it came from the arguments.
   nb::list Inputs() const;
   std::vector<std::string> ChangedNumbers(const Guard& older) const;
-  Stores FindStores() const { return Stores(FindChanges(heap_)); }
+  Stores FindStores(const Uses& uses) const {
+    return Stores(FindChanges(heap_, uses));
+  }
 
   // Gives the new args and kwargs. May throw Obstacle.
   nb::tuple Substitute(const nb::dict& stand_ins);

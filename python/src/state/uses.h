@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "python/src/state/objects.h"
 
@@ -18,13 +19,21 @@ struct Lookup {
   bool escapes;
 };
 
+// How a call changed the items of one list, dict or set.
+struct Editing {
+  std::vector<Py_ssize_t> appended_at;
+  bool in_other_ways = false;
+};
+
 struct Uses {
   nb::set attributes;  // Of any object: the receiver is seldom known.
-  nb::set stored;      // The attributes and globals assigned or deleted.
+  nb::set stored;      // The attributes, globals and cells assigned or deleted.
   std::vector<Lookup> lookups;
   // Addresses only, which keep nothing alive. A stale one makes a walk longer.
   absl::flat_hash_set<PyObject*> code;
   absl::flat_hash_set<PyObject*> opened;  // Any attribute may have been used.
+  absl::flat_hash_map<PyObject*, Editing> edited;
+  bool edits_unknown = false;  // It may have edited any container.
 };
 
 // Which keys of a dict matter. It borrows its sets of names.
