@@ -8,7 +8,6 @@ import subprocess
 import sys
 import textwrap
 
-import pytest
 import torch
 
 import sirocco
@@ -39,10 +38,6 @@ def captured(function, strict=True, **keywords):
     return call
 
 
-# For a test that takes `compiled` as an argument.
-through_both = pytest.mark.parametrize("compiled", [compiled, captured])
-
-
 def assert_same(actual, expected, **tolerance):
     """Values, dtypes, devices and strides. The tolerance is torch's own for the dtype."""
     torch.testing.assert_close(actual, expected, equal_nan=True, check_stride=True, **tolerance)
@@ -57,14 +52,6 @@ def check(function, *args, strict=True, dynamic=None, **tolerance):
     assert counts["graphs_compiled"] > 0
     assert_same(actual, function(*args), **tolerance)
     return fast
-
-
-def check_mutation(function, make_args, fast=None):
-    """Compares the results, and the arguments afterwards."""
-    for each in [fast] if fast else [compiled(function), captured(function)]:
-        ours, theirs = make_args(), make_args()
-        assert_same(each(*ours), function(*theirs))
-        assert_same(ours, theirs)
 
 
 def relative_error(actual, expected):

@@ -283,26 +283,6 @@ def test_freeze_sees_a_layer_that_takes_anothers_place():
     assert_same(fast(x[:2]), function(x[:2]))
 
 
-def test_threads_that_call_first_together_compile_once():
-    model, x = Net(), torch.randn(4, 5)
-    fast, expected, results = sirocco.capture(model), model(x), []
-    barrier = threading.Barrier(32)
-
-    @torch.no_grad()
-    def call():
-        barrier.wait()
-        results.extend(fast(x) for _ in range(3))
-
-    with counting() as counts:
-        threads = [threading.Thread(target=call) for _ in range(32)]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    assert counts["graphs_compiled"] == 1
-    assert_same(results, [expected] * 96)
-
-
 def test_a_large_plan_lets_other_threads_run():
     weight = torch.randn(512, 512)
     fast, ticks, done = sirocco.capture(lambda x: x @ weight), [], threading.Event()

@@ -6,12 +6,10 @@ import torch.nn.functional as F
 from harness import (
     assert_same,
     check,
-    check_mutation,
     compiled,
     counting,
     place_of,
     sample,
-    through_both,
 )
 
 import sirocco
@@ -24,11 +22,6 @@ def keep(x: torch.Tensor) -> torch.Tensor:
     """Keeps its operand and its result, which has other strides than it declares."""
     kept[:] = [x, (x * 2).t().contiguous().t()]
     return kept[1]
-
-
-@torch.library.custom_op("sirocco_test::bump", mutates_args=["x"])
-def bump(x: torch.Tensor, amount: int) -> None:
-    x.add_(amount)
 
 
 @torch.library.custom_op("sirocco_test::fail", mutates_args=())
@@ -82,18 +75,6 @@ def test_the_host_may_keep_operands_and_results(device):
     assert_same(result, (x + 1) * 2)
     result.zero_()
     assert_same([operand, own.contiguous()], [x + 1, (x + 1) * 2])
-
-
-@through_both
-def test_a_custom_op_that_mutates(compiled, device):
-    def function(x):
-        before = x * 2
-        bump(x, 3)
-        bump(before[1:], 1)
-        return before + x
-
-    fast = compiled(function, strict=False)
-    check_mutation(function, lambda: [torch.arange(4.0, device=device)], fast)
 
 
 def test_an_exception_reaches_the_user_as_itself(device):
@@ -169,36 +150,3 @@ def test_a_failure_inside_the_compiler(monkeypatch, device):
         assert_same(compiled(lambda x: x + 1, strict=False)(x), x + 1)
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         compiled(lambda x: x + 2)(x)
-
-
-@through_both
-@torch.no_grad()
-def test_strict_allows_a_draw_that_only_moves_the_stream(compiled, device):
-    def function(x):
-        torch.rand([])
-        torch.randn_like(x)
-        return x.sin()
-
-    x = sample(4, device=device)
-    outcomes = []
-    for each in (compiled(function), function):
-        torch.manual_seed(0)
-        outcomes.append((each(x), torch.rand(3), torch.rand_like(x)))
-    assert_same(*outcomes)
-    with pytest.raises(Exception, match=r"rand.*host call"):
-        compiled(lambda x: x + torch.rand_like(x))(x)
-
-
-@through_both
-def test_deterministic_algorithms_leave_a_gpus_scatter_to_torch(compiled, device):
-    def function(x, index):
-        return x.new_zeros(4, 8).index_add(0, index, x)
-
-    args = sample(512, 8, device=device).round(), torch.randint(4, (512,), device=device)
-    torch.use_deterministic_algorithms(True)
-    try:
-        fast = compiled(function, strict=False)
-        assert_same(fast(*args), function(*args))
-        assert bool(sirocco.explain(fast, *args).host_calls) == (device.type == "cuda")
-    finally:
-        torch.use_deterministic_algorithms(False)

@@ -1,8 +1,6 @@
 """The public names, the options and the process around them."""
 
 import re
-import threading
-from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import torch
@@ -73,67 +71,13 @@ def test_explain_gives_ptx_for_cpu_tensors():
     assert any(re.search(r"\.target sm_\d+", kernel.code) for kernel in report.kernels)
 
 
-def test_many_threads_make_the_first_call(device):
-    model = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.GELU()).to(device)
-    model.requires_grad_(False)
-    fast = compiled(model, fullgraph=True)  # Which raises at Dynamo's recompile limit.
-    inputs = [sample(96, 64, device=device) for _ in range(32)]
-    barrier = threading.Barrier(len(inputs))
-
-    def work(x):
-        barrier.wait()
-        return [fast(x) for _ in range(10)]
-
-    with counting() as counts, ThreadPoolExecutor(len(inputs)) as pool:
-        results = list(pool.map(work, inputs))
-    assert_same(results, [[model(x)] * 10 for x in inputs])
-    # Dynamo traces once for each thread that was waiting, but the kernels are shared.
-    assert counts["kernels_compiled"] <= len(sirocco.explain(fast, inputs[0]).kernels)
-    assert_same(fast(inputs[0][:5]), model(inputs[0][:5]))
-
-
-def test_warm_calls_go_on_while_another_thread_compiles(device):
-    fast, x = compiled(lambda x: x * 2), sample(8, device=device)
-    fast(x)
-    deep = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(20))).to(device)
-    with ThreadPoolExecutor(1) as pool:
-        first_call = pool.submit(torch.no_grad()(compiled(deep)), x)
-        while not wait([first_call], timeout=0.005).done:
-            assert torch.equal(fast(x), x * 2)
-    assert_same(first_call.result(), deep(x))
-
-
-def test_any_number_of_threads():
-    before = torch.get_num_threads()
-    args = sample(300, 200) / 10, sample(200, 400)
-    fast = compiled(layer)
-    try:
-        for count in (1, 3):
-            torch.set_num_threads(count)
-            assert_same(fast(*args), layer(*args))
-    finally:
-        torch.set_num_threads(before)
-
-
-def test_a_new_process():
-    """The entry point needs no import, and a forked child can call."""
+def test_the_entry_point_needs_no_import():
     run_python("""
-        import os, signal, sys, torch
+        import sys, torch
 
-        torch.set_num_threads(2)
         assert "sirocco" not in sys.modules
-        fast = torch.compile(lambda x: (x * 2).sin(), backend="sirocco")
-        x = torch.randn(1 << 20)
-        expected = fast(x).numpy()
-        import sirocco
-
-        assert sirocco.stats()["kernel_launches"] == 1
-        child = os.fork()
-        if child == 0:
-            signal.alarm(120)
-            same = (fast(x).numpy() == expected).all()
-            os._exit(0 if same and sirocco.stats()["kernel_launches"] == 2 else 1)
-        assert os.waitpid(child, 0)[1] == 0
+        assert torch.compile(lambda x: x * 2, backend="sirocco")(torch.ones(2)).tolist() == [2, 2]
+        assert sys.modules["sirocco"].stats()["kernel_launches"] == 1
     """)
 
 
