@@ -4,7 +4,7 @@ A pure callable reads and writes nothing but what its arguments show, so a guard
 it. Torch's ops count as pure because the tape sees them. The native observer reads this module.
 """
 
-import _abc
+import _abc  # type: ignore[import-not-found]
 import collections
 import contextvars
 import enum
