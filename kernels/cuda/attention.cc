@@ -31,10 +31,10 @@ absl::StatusOr<CudaSchedule> ScheduleCudaAttention(const Kernel& kernel,
                                own::TiledAttentionMethods, own::DecodeMethods});
 }
 
-bool CudaAttentionAccepts(const Kernel& fused, const CudaMachine& machine) {
+bool CudaAttentionAccepts(const Kernel& fused) {
   namespace own = cuda_contraction;
   if (fused.extents[fused.m_axis()].Hint() > own::Tuning::kDecodeRows &&
-      own::SuitsCudnn(fused, machine)) {
+      own::SuitsCudnn(fused)) {
     return own::IsOneCudnnCall(fused);
   }
   return own::OperandsAreCheap(fused);

@@ -19,7 +19,7 @@ MethodFamily TiledAttentionMethods;
 MethodFamily DecodeMethods;
 
 // Whether cuDNN has kernels for the dtypes and, at the hints, the head sizes.
-bool SuitsCudnn(const Kernel& kernel, const CudaMachine& machine);
+bool SuitsCudnn(const Kernel& kernel);
 // Whether it would also do the whole kernel, with no generated grid.
 bool IsOneCudnnCall(const Kernel& kernel);
 

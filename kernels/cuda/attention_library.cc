@@ -11,7 +11,6 @@
 namespace sirocco::cuda_contraction {
 namespace {
 
-constexpr int kOldestArchitecture = 80;
 constexpr int kLargestHead = 256;
 // Follows the operands in lists of arrays.
 constexpr int kResult = kBias + 1;
@@ -191,9 +190,9 @@ std::optional<CudaCommand> CallAt(const Kernel& kernel,
 
 }  // namespace
 
-bool SuitsCudnn(const Kernel& kernel, const CudaMachine& machine) {
+bool SuitsCudnn(const Kernel& kernel) {
   const NodeId bias = Source(kernel, kBias);
-  return machine.sm >= kOldestArchitecture && IsHalf(HalfType(kernel)) &&
+  return IsHalf(HalfType(kernel)) &&
          (bias == kNoNode || kernel.nodes[bias].dtype == HalfType(kernel)) &&
          IsHeadSize(kernel.extents[kernel.d_axis()].Hint()) &&
          IsHeadSize(kernel.extents[kernel.n_axis()].Hint());
@@ -222,7 +221,7 @@ bool IsOneCudnnCall(const Kernel& kernel) {
 }
 
 std::vector<Method> CudnnMethods(const Study& study) {
-  if (!SuitsCudnn(*study.kernel, study.machine)) return {};
+  if (!SuitsCudnn(*study.kernel)) return {};
   Staging staging(study, "cudnn");
   const PlacedArrays arrays = StageTheRest(*study.kernel, staging);
   return {std::move(staging).Finish(

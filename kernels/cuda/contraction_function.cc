@@ -106,11 +106,9 @@ Value OperandRun::GetIf(Value inside) {
 }
 
 Value OperandRun::GetPackedIf(Value inside) {
-  Value run = body_.EmitVector(operand_);
-  const Value zero = function_->code().Float(0, run.dtype, run.lanes);
-  run.ref = LLVMBuildSelect(function_->code().builder(), inside.ref, run.ref,
-                            zero.ref, "");
-  return run;
+  CodeBuilder& code = function_->code();
+  const Value run = body_.EmitVector(operand_);
+  return code.Select(inside, run, code.Float(0, run.dtype, run.lanes));
 }
 
 void LocateLoads(LoopFunction& function, NodeId operand, Axes axes,

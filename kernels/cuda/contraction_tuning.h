@@ -4,12 +4,14 @@
 
 #include <cstdint>
 
+#include "kernels/cuda/tuning.h"
+
 namespace sirocco::cuda_contraction {
 
 struct Tuning {
-  static constexpr int kSmallBlock = 128;
-  static constexpr int kBlock = 256;
-  static constexpr int kResidentThreads = 2048;
+  static constexpr int kSmallBlock = CudaTuning::kSmallBlock;
+  static constexpr int kBlock = CudaTuning::kBlock;
+  static constexpr int kResidentThreads = CudaTuning::kResidentThreads;
 
   static constexpr int kMaxLanes = 8;
   // The loads that a thread has in flight, of a small and a large operand.

@@ -25,9 +25,9 @@ bool CudaTarget::Accepts(const Kernel& fused) const {
     case Kernel::kMatmul:
       return CudaMatmulAccepts(fused, machine_);
     case Kernel::kAttention:
-      return CudaAttentionAccepts(fused, machine_);
+      return CudaAttentionAccepts(fused);
     default:
-      return CudaLoopsAccept(fused, machine_);
+      return CudaLoopsAccept(fused);
   }
 }
 

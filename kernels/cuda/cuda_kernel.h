@@ -152,8 +152,8 @@ class CudaTarget final : public Target {
 };
 
 // The parts of CudaTarget::Accepts.
-bool CudaLoopsAccept(const Kernel& fused, const CudaMachine& machine);
+bool CudaLoopsAccept(const Kernel& fused);
 bool CudaMatmulAccepts(const Kernel& fused, const CudaMachine& machine);
-bool CudaAttentionAccepts(const Kernel& fused, const CudaMachine& machine);
+bool CudaAttentionAccepts(const Kernel& fused);
 
 }  // namespace sirocco

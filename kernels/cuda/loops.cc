@@ -36,7 +36,7 @@ absl::StatusOr<CudaSchedule> ScheduleCudaScatter(const Kernel& kernel,
 
 // Another pass always pays: a short row stays in registers, and a long one
 // costs no more grids than separate kernels would.
-bool CudaLoopsAccept(const Kernel& fused, const CudaMachine& /*machine*/) {
+bool CudaLoopsAccept(const Kernel& fused) {
   absl::flat_hash_set<int> buffers;
   int reductions = 0;
   for (const Node& node : fused.nodes) {

@@ -41,12 +41,12 @@ constexpr char kPasses[] =
 
 // The newest architecture whose instructions we use that `sm` can run.
 absl::StatusOr<int> PtxArchitecture(int sm) {
-  for (const int known : {90, 89, 86, 80, 75}) {
+  for (const int known : {90, 89, 86, 80}) {
     if (sm >= known) return known;
   }
   return absl::UnimplementedError(
       absl::StrCat("this GPU has compute capability ", sm / 10, ".", sm % 10,
-                   "; Sirocco needs 7.5 or later"));
+                   "; Sirocco needs 8.0 or later"));
 }
 
 std::vector<LLVMValueRef> Functions(LLVMModuleRef module) {

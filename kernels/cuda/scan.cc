@@ -257,8 +257,8 @@ VariantChooser ScanStrategy(const std::shared_ptr<const Kernel>& kernel,
         .emit =
             [shape](LoopFunction& function, int phase) {
               ScanEmitter emitter(function, shape);
-              shape.split&& phase == 0 ? emitter.EmitTotals()
-                                       : emitter.EmitScan();
+              if (shape.split && phase == 0) return emitter.EmitTotals();
+              emitter.EmitScan();
             },
         .plan =
             [=](absl::Span<const int64_t> symbols) {

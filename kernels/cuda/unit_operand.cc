@@ -47,10 +47,8 @@ bool IsZero(const Node& node) {
 
 Value UnitOperand::Run::GetIf(Value inside) const {
   CodeBuilder& code = *halves.code;
-  Value run = halves;
-  run.ref = LLVMBuildSelect(code.builder(), (inside & is_kept).ref, run.ref,
-                            code.Float(0, run.dtype, run.lanes).ref, "");
-  return run;
+  return code.Select(inside & is_kept, halves,
+                     code.Float(0, halves.dtype, halves.lanes));
 }
 
 std::optional<UnitOperand> UnitOperand::Match(const Kernel& kernel, int index) {

@@ -67,10 +67,10 @@ bool Assembles(const std::string& ptx, int sm) {
 }
 
 TEST(PtxTest, TheWholeMathTableAssembles) {
-  const std::string ptx = PtxOrFail(ModuleOf(AllMathCases()), 75);
+  const std::string ptx = PtxOrFail(ModuleOf(AllMathCases()), 80);
   EXPECT_THAT(ptx,
               AllOf(HasSubstr(".entry lgamma_f64"), Not(HasSubstr(".extern"))));
-  EXPECT_TRUE(Assembles(ptx, 75));
+  EXPECT_TRUE(Assembles(ptx, 80));
 }
 
 TEST(PtxTest, FastMathOnVectorsAssembles) {
@@ -177,7 +177,7 @@ TEST(PtxTest, TargetsTheNewestKnownArchitecture) {
   EXPECT_THAT(PtxOrFail(ModuleOf({OpCase(kAdd, kF32)}), 120),
               HasSubstr(".target sm_90"));
   EXPECT_THAT(ErrorOf(ModuleOf({OpCase(kAdd, kF32)}), "", 70),
-              HasSubstr("compute capability 7.0; Sirocco needs 7.5"));
+              HasSubstr("compute capability 7.0; Sirocco needs 8.0"));
 }
 
 }  // namespace
