@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/c_api_embedding.h"
+#include "runtime/files/byte_layout.h"
 #include "runtime/files/join_pieces.h"
 #include "runtime/files/safetensors.h"
 #include "runtime/files/save.h"

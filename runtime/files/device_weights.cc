@@ -1,6 +1,7 @@
+#include "runtime/files/device_weights.h"
+
 #include <algorithm>
 
-#include "runtime/files/saved_file.h"
 #include "symbolic/status.h"
 
 namespace sirocco {

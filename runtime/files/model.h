@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "runtime/files/argument_matcher.h"
+#include "runtime/files/device_weights.h"
 #include "runtime/files/placement.h"
 #include "runtime/files/saved_file.h"
 #include "runtime/program_cache.h"
@@ -46,8 +47,8 @@ class Model {
     std::vector<Requirement> requirements;
     // With those that are held. Only `placed` has the weights' addresses.
     std::vector<CallArgument> inputs;
-    std::vector<int>
-        copyable;  // Arguments that are neither written nor viewed.
+    // Arguments that are neither written nor viewed.
+    std::vector<int> copyable;
 
     std::mutex compiling;
     ProgramRef program;

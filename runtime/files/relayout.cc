@@ -5,7 +5,7 @@
 #include <ranges>
 #include <utility>
 
-#include "runtime/files/safetensors.h"
+#include "runtime/files/byte_layout.h"
 #include "symbolic/builder.h"
 #include "symbolic/status.h"
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/files/byte_layout.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
@@ -18,7 +18,6 @@ using Json = nlohmann::json;
 
 constexpr int64_t kLengthBytes = 8;
 constexpr int64_t kMaxHeaderBytes = 100'000'000;  // As the format says.
-constexpr int64_t kMaxBytes = int64_t{1} << 56;
 constexpr const char* kMetadata = "__metadata__";
 
 // In the order of DType.
@@ -34,23 +33,10 @@ std::string Shown(absl::string_view text) {
   return absl::StrCat("'", absl::CHexEscape(text.substr(0, 200)), "'");
 }
 
-// Counts an empty axis as 1, so that strides cannot overflow either.
-bool IsTooLarge(absl::Span<const int64_t> shape, DType dtype) {
-  double bytes = ByteSize(dtype);
-  for (const int64_t size : shape) bytes *= std::max<double>(size, 1);
-  return bytes > kMaxBytes;
-}
-
-int64_t CountBytes(absl::Span<const int64_t> shape, DType dtype) {
-  int64_t bytes = ByteSize(dtype);
-  for (const int64_t size : shape) bytes *= size;
-  return bytes;
-}
-
 absl::StatusOr<std::vector<int64_t>> ReadCounts(const Json& entry,
                                                 const char* key) {
   const auto is_count = [](const Json& item) {
-    return item.is_number_unsigned() && item.get<uint64_t>() <= kMaxBytes;
+    return item.is_number_unsigned() && item.get<uint64_t>() <= kMaxTensorBytes;
   };
   const auto list = entry.find(key);
   if (list == entry.end() || !list->is_array() || list->size() > kMaxRank ||
@@ -239,47 +225,6 @@ absl::Status WriteSafetensors(
     }
     return absl::OkStatus();
   });
-}
-
-std::optional<ByteRange> BytesReached(const TensorRef& tensor) {
-  const auto shape = tensor.shape;
-  if (shape.size() > kMaxRank || shape.size() != tensor.strides.size() ||
-      std::ranges::any_of(shape, [](int64_t size) { return size < 0; }) ||
-      IsTooLarge(shape, tensor.dtype)) {
-    return std::nullopt;
-  }
-  if (CountBytes(shape, tensor.dtype) == 0) return ByteRange();
-  const int item = ByteSize(tensor.dtype);
-  ByteRange range = {0, item};
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const int64_t steps = (shape[axis] - 1) * item;
-    const int64_t stride = tensor.strides[axis];
-    if (std::fabs(static_cast<double>(steps) * stride) > kMaxBytes) {
-      return std::nullopt;
-    }
-    (stride < 0 ? range.begin : range.end) += steps * stride;
-  }
-  return range;
-}
-
-std::vector<int64_t> RowMajorStrides(absl::Span<const int64_t> shape) {
-  std::vector<int64_t> strides(shape.size());
-  int64_t step = 1;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    strides[axis] = step;
-    step *= std::max<int64_t>(shape[axis], 1);
-  }
-  return strides;
-}
-
-bool IsRowMajor(const TensorRef& tensor) {
-  const std::vector<int64_t> strides = RowMajorStrides(tensor.shape);
-  for (size_t axis = 0; axis < strides.size(); ++axis) {
-    if (tensor.shape[axis] > 1 && tensor.strides[axis] != strides[axis]) {
-      return false;
-    }
-  }
-  return true;
 }
 
 }  // namespace sirocco

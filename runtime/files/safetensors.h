@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -41,15 +40,5 @@ absl::StatusOr<std::string> SafetensorsHeader(
 absl::Status WriteSafetensors(
     const std::string& path,
     std::vector<std::pair<std::string, TensorRef>> tensors);
-
-// The bytes that a layout reaches, counted from its first element.
-struct ByteRange {
-  int64_t begin = 0;
-  int64_t end = 0;
-};
-// Nothing if the layout is malformed or its addresses overflow.
-std::optional<ByteRange> BytesReached(const TensorRef& tensor);
-std::vector<int64_t> RowMajorStrides(absl::Span<const int64_t> shape);
-bool IsRowMajor(const TensorRef& tensor);
 
 }  // namespace sirocco

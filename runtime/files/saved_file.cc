@@ -3,6 +3,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/files/byte_layout.h"
 #include "symbolic/status.h"
 
 namespace sirocco {

@@ -7,8 +7,8 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
+#include "runtime/files/byte_layout.h"
 #include "runtime/files/graph_codec.h"
-#include "runtime/files/safetensors.h"
 #include "symbolic/ops.h"
 #include "symbolic/status.h"
 

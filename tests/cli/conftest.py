@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-COMMAND = Path(__file__).parents[2] / "build" / "sirocco"
-
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
@@ -17,7 +15,7 @@ def cache(tmp_path, monkeypatch):
 
 
 class Command:
-    path = COMMAND
+    path = Path(__file__).parents[2] / "build" / "sirocco"
 
     def __call__(self, *arguments, stdin=b"", **environment):
         """Returns what a run that succeeds has printed."""
@@ -32,8 +30,13 @@ class Command:
         return done.stderr.decode()
 
     def run(self, arguments, stdin, environment):
+        """What it prints is text if `stdin` is."""
         return subprocess.run(
-            [self.path, *arguments], input=stdin, capture_output=True, env=os.environ | environment
+            [self.path, *arguments],
+            input=stdin,
+            text=isinstance(stdin, str),
+            capture_output=True,
+            env=os.environ | environment,
         )
 
 

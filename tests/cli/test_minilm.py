@@ -1,8 +1,5 @@
 """One exported batch of a pretrained model, replayed at other sizes with no Python."""
 
-import subprocess
-from pathlib import Path
-
 import safetensors.torch
 import torch
 import transformers
@@ -10,14 +7,11 @@ import transformers
 import sirocco
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
-COMMAND = Path(__file__).parents[2] / "build" / "sirocco"
-RUN = [COMMAND, "run", "model.sir", "in.safetensors", "-o", "out.safetensors"]
+RUN = ["run", "model.sir", "in.safetensors", "-o", "out.safetensors"]
 
 
 @torch.no_grad()
-def test_replays_any_batch_and_length(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("SIROCCO_CACHE_DIR", str(tmp_path / "cache"))
+def test_replays_any_batch_and_length(command):
     model = transformers.AutoModel.from_pretrained(NAME).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
     sentences = ["It rained.", "A warm wind blows from the desert across the sea."]
@@ -40,10 +34,10 @@ def test_replays_any_batch_and_length(tmp_path, monkeypatch):
     torch.manual_seed(0)
     for case in [(1, 1, 0), (3, 1, 0), (1, 24, 0), (1, 9, 4), (5, 17, 16), (1, 512, 0)]:
         expected = model(**write_inputs(*case))
-        subprocess.run(RUN, check=True)
+        command(*RUN)
         actual = safetensors.torch.load_file("out.safetensors")
         assert actual.keys() == expected.keys()
         for name, tensor in actual.items():
             assert (tensor - expected[name]).abs().max() < 1e-5 * expected[name].abs().max(), case
     write_inputs(1, 513, 0)
-    assert "with s1 in 1..512" in subprocess.run(RUN, capture_output=True, text=True).stderr
+    assert "with s1 in 1..512" in command.fails(*RUN)

@@ -1,13 +1,9 @@
 """`sirocco opt`, as a user runs it."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
 
-COMMAND = Path(__file__).parents[2] / "build" / "sirocco"
 GRAPH = """graph "g" {
   input "x" %0: f32[4]
   %1: f32[4] = relu(%0)
@@ -16,18 +12,15 @@ GRAPH = """graph "g" {
 """
 
 
-def opt(*arguments, text=GRAPH, **environment):
-    return subprocess.run(
-        [COMMAND, "opt", *arguments],
-        input=text,
-        capture_output=True,
-        text=True,
-        env=os.environ | environment,
-        check=False,
-    )
+@pytest.fixture
+def opt(command):
+    def opt(*arguments, text=GRAPH, **environment):
+        return command.run(("opt", *arguments), text, environment)
+
+    return opt
 
 
-def test_passes_run_in_two_parts_give_the_whole_pipeline():
+def test_passes_run_in_two_parts_give_the_whole_pipeline(opt):
     passes = opt("--list").stdout.split("pipeline: ")[1].strip().split(",")
     cut = passes.index("merge_steps")
     half = opt("-p", ",".join(passes[:cut])).stdout
@@ -36,7 +29,7 @@ def test_passes_run_in_two_parts_give_the_whole_pipeline():
     assert opt("-p", ",".join(passes[cut:]), text=half).stdout == whole
 
 
-def test_files_rules_timings_and_trace(tmp_path):
+def test_files_rules_timings_and_trace(opt, tmp_path):
     source, result, trace = (tmp_path / name for name in ("in.ir", "out.ir", "trace.json"))
     source.write_text(GRAPH)
     rule = ["--rule", "r", "before-inference", "relu(%x) => max(%x, 0)"]
@@ -47,7 +40,7 @@ def test_files_rules_timings_and_trace(tmp_path):
     assert [record["ph"] for record in json.loads(trace.read_text())] == list("BBEE")
 
 
-def test_dumps_follow_the_environment():
+def test_dumps_follow_the_environment(opt):
     done = opt(SIROCCO_DUMP="lower", SIROCCO_DUMP_BEFORE="lower", SIROCCO_DUMP_RULES="all")
     headings = [line for line in done.stderr.splitlines() if line.startswith("#")]
     assert headings == ["# rule decompose_relu", "# before lower", "# after lower"]
@@ -65,7 +58,7 @@ def test_dumps_follow_the_environment():
         (["."], "", "cannot read ."),
     ],
 )
-def test_errors_name_their_cause(arguments, text, error):
+def test_errors_name_their_cause(opt, arguments, text, error):
     done = opt(*arguments, text=text)
     assert (done.returncode, done.stdout) == (1, "")
     assert error in done.stderr

@@ -17,8 +17,8 @@ add_library(fuzzed_text STATIC ${symbolic_sources} ${compiler_sources})
 target_link_libraries(fuzzed_text PUBLIC sirocco_common nlohmann_json::nlohmann_json)
 
 add_library(fuzzed_files STATIC)
-foreach(file argument_matcher coverage graph_decoder graph_encoder mapped_file safetensors
-    saved_file saved_program)
+foreach(file argument_matcher byte_layout coverage graph_decoder graph_encoder mapped_file
+    safetensors saved_file saved_program)
   target_sources(fuzzed_files PRIVATE ${PROJECT_SOURCE_DIR}/runtime/files/${file}.cc)
 endforeach()
 target_link_libraries(fuzzed_files PUBLIC fuzzed_text sirocco_schema ${SIROCCO_ZLIB})

@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "runtime/files/byte_layout.h"
 #include "runtime/files/placement.h"
 #include "runtime/files/saved_file.h"
 #include "symbolic/graph_parser.h"
