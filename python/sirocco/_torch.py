@@ -204,6 +204,13 @@ def pool_without_parity_guards() -> None:
     vars(_meta_registrations)["div_rtn"] = operator.floordiv
 
 
+def guard_weights_on_every_call() -> None:
+    """Torch 2.11 would miss a new dtype or layout in a weight's `data`, as from `to`."""
+    from torch._dynamo import config
+
+    config.skip_tensor_guards_with_matching_dict_tags = False
+
+
 def guard_mode(mode: "Mode", is_counted: bool = True) -> None:
     """Adds a guard to the trace. One that is not counted leaves the recompile limit alone."""
     from torch._dynamo.guards import install_guard

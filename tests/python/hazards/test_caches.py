@@ -6,6 +6,7 @@ New processes import this file, and must name their cache before they import Sir
 import os
 import resource
 import signal
+import types
 
 import pytest
 import torch
@@ -26,10 +27,12 @@ def test_kernels_that_differ_in_one_way(front_end, device):
     cases = [(x, 0.0), (x, -0.0), (x, 0.1), (x, 0.1 + 2**-27), (x.t(), 0.1), (x.half(), 0.1)]
     cases += [(x.bfloat16(), 0.1), (x.double(), 0.1 + 2**-56), (x.double(), 0.1)]
     alive = []
-    with torch._dynamo.config.patch(recompile_limit=len(cases), specialize_float=True):
-        for arguments in cases:
-            alive.append(front_end(scale, dynamic=False))
-            alive[-1].check(*arguments, **EXACT)
+    for arguments in cases:
+        # With code of its own, so that Dynamo's guards have no say.
+        alive.append(
+            front_end(types.FunctionType(scale.__code__.replace(), globals()), dynamic=False)
+        )
+        alive[-1].check(*arguments, **EXACT)
 
 
 def test_fast_math_stays_with_the_function_that_asked(front_end, device):
