@@ -7,7 +7,7 @@ user's code and on again around each op, so it sees ops whole and runs them exac
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -61,15 +61,15 @@ class Mode(TorchDispatchMode):
     ) -> Any:
         return self._handler(op, args, kwargs or {})
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self) -> Generator[None, None, None]:
+        """It watches from its first step until it is closed."""
         # A weight that autocast cast outside would come from nowhere, and one cast inside may
         # hold no data.
         torch.clear_autocast_cache()
         spy = _C._IncludeDispatchKeyGuard(_SPY) if self.on_hidden_read else contextlib.nullcontext()
         with _C._ExcludeDispatchKeyGuard(_AUTOGRAD | _TRACKING), spy:
-            _C._push_on_torch_dispatch_stack(self)
             try:
+                _C._push_on_torch_dispatch_stack(self)  # Ctrl-C may arrive as this returns.
                 yield
             finally:
                 _C._pop_torch_dispatch_stack(None)
@@ -98,8 +98,8 @@ class Mode(TorchDispatchMode):
         with _C._RestorePythonTLSSnapshot():
             excluded = _C._dispatch_tls_local_exclude_set() | keys
             with _C._ForceDispatchKeyGuard(included, excluded):
-                _C._push_on_torch_dispatch_stack(self)
                 try:
+                    _C._push_on_torch_dispatch_stack(self)
                     return function(*args, **kwargs)
                 finally:
                     _C._pop_torch_dispatch_stack(None)

@@ -228,8 +228,8 @@ class History:
 def _collector_paused() -> Iterator[None]:
     """A collection takes tenths of a second, and its finalizers would seem part of a rehearsal."""
     was_on = gc.isenabled()
-    gc.disable()
     try:
+        gc.disable()
         yield
     finally:
         if was_on:

@@ -103,8 +103,9 @@ class Recording:
         except NotReplayable as refusal:
             self._before = refusal
         self._is_first = latest is None
-        with observe(branches=not self._is_first) as self.usage, self.tape:
-            return self._function(*self._args, **self._kwargs)
+        observer = observe(branches=not self._is_first)
+        self.usage = observer.usage
+        return self._run(observer, self.tape, self._args, self._kwargs)
 
     def conclude(self, changes: Changes, settings: Settings) -> Variant:
         """Raises NotReplayable, Mismatch or Unsupported."""
@@ -118,6 +119,17 @@ class Recording:
                 raise
         self.pins = True
         return self._attempt(changes, settings, may_vary=False)
+
+    def _run(
+        self, observer: observe, watcher: Tape | Rehearsal, args: Arguments, kwargs: Keywords
+    ) -> Any:
+        try:
+            with observer, watcher:
+                return self._function(*args, **kwargs)
+        finally:
+            # Ctrl-C can cut their entry or exit short.
+            watcher.stop()
+            observer.stop()
 
     def _check_length(self) -> None:
         entries = self.tape.entries
@@ -167,8 +179,8 @@ class Recording:
         rehearsal = Rehearsal(self.tape, given, options, name, layer_names, self._tried_symbols)
         try:
             args, kwargs = start.substitute(rehearsal.stand_ins)
-            with observe(within=self.usage, branches=rehearsal.is_symbolic) as usage, rehearsal:
-                result = self._function(*args, **kwargs)
+            observer = observe(within=self.usage, branches=rehearsal.is_symbolic)
+            result, usage = self._run(observer, rehearsal, args, kwargs), observer.usage
             guard, effects, leaves = start.conclude(usage, result, rehearsal.is_leaf)
         finally:
             start.restore()

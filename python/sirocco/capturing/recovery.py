@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from sirocco.capturing.effects import SavedGenerator, overlap_groups, save_generator
-from sirocco.capturing.trace import Handle, Step, Trace, handles_in
+from sirocco.capturing.trace import Step, handles_in
 from sirocco.errors import IndexOutOfRange, WrongResult
 from sirocco.graph import CPU
 
@@ -55,24 +55,21 @@ class Recovery:
 
 
 def plan(
-    trace: Trace, inputs: Sequence[Any], places: Mapping[int, int], makes_host_calls: bool
+    steps: Sequence[Step],
+    host_steps: Sequence[Step],
+    inputs: Sequence[Any],
+    places: Mapping[int, int],
 ) -> Recovery | None:
     """`places` has that of each input among the tensors that `save` gets."""
-    steps = trace.steps
-    if any(step.traits.is_custom for step in steps):
+    if any(step.traits.is_custom for step in host_steps):
         return None  # A custom op must not run twice.
-    if not makes_host_calls and not any(map(_may_raise, steps)):
+    if not host_steps and not any(map(_may_raise, steps)):
         return None
-    draws = (step for step in steps if step.traits.draws and makes_host_calls)
     return Recovery(
         spoiled=[places[each] for each in _read_and_then_written(steps, overlap_groups(inputs))],
-        draws_on=list({_tensors_of(step)[0].device for step in draws}),
-        uses_gpu=any(each.device != CPU for step in steps for each in _tensors_of(step)),
+        draws_on=list({step.tensors[0].device for step in host_steps if step.traits.draws}),
+        uses_gpu=any(each.device != CPU for step in steps for each in step.tensors),
     )
-
-
-def _tensors_of(step: Step) -> list[Handle]:
-    return handles_in([step.results, step.args, *step.kwargs.values()])
 
 
 def _may_raise(step: Step) -> bool:
@@ -82,7 +79,7 @@ def _may_raise(step: Step) -> bool:
     )
     return is_checked and any(
         each.device == CPU and not each.dtype.is_floating_point and each.dtype != torch.bool
-        for each in handles_in([step.args, *step.kwargs.values()])
+        for each in step.operands
     )
 
 

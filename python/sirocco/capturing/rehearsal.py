@@ -12,7 +12,7 @@ from sirocco.capturing.numbers import EXACT, NUMBER_TYPES, Float, unwrap
 from sirocco.capturing.places import NOWHERE, NotRecordable
 from sirocco.capturing.stand_ins import StandIn
 from sirocco.capturing.tape import Tape, Watcher
-from sirocco.capturing.trace import Handle, Trace
+from sirocco.capturing.trace import Handle, Step, Trace
 from sirocco.capturing.tracer import Call, Mismatch, Tracer
 from sirocco.capturing.translation import Translation
 from sirocco.errors import Unsupported
@@ -84,7 +84,7 @@ class Rehearsal(Watcher):
         # After `finish`: whether the program serves only one value of a number that was read from
         # a tensor, or of a size or number that was to vary.
         self.pins = False
-        self._makes_host_calls = False
+        self._host_steps: Sequence[Step] = ()
         self.stand_ins: dict[int, Any] = {}
         layouts = stand_ins.InputLayouts(self._tracer.symbols)
         for place, each in enumerate(given):
@@ -114,7 +114,7 @@ class Rehearsal(Watcher):
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        self._stop()
+        self.stop()
         self._tracer.close()
         if error is not None and not isinstance(error, Exception | _Stop):
             return
@@ -147,13 +147,13 @@ class Rehearsal(Watcher):
             self._layer_names,
         )
         program = translation.finish(results)
-        self.pins, self._makes_host_calls = translation.pins, translation.makes_host_calls
+        self.pins, self._host_steps = translation.pins, translation.host_steps
         return program
 
     def plan_recovery(self, places: Mapping[int, int]) -> recovery.Recovery | None:
         """After `finish`."""
         inputs = [each.value for each in self._given]
-        return recovery.plan(self._trace, inputs, places, self._makes_host_calls)
+        return recovery.plan(self._trace.steps, self._host_steps, inputs, places)
 
     def _check_gradient(self, tensor: torch.Tensor, handle: Handle) -> None:
         place = handle.owner.given

@@ -104,48 +104,54 @@ class observe:
         if within is not None and self._start is None:
             raise ValueError("a rehearsal needs a snapshot of the usage that it is within")
         self._branches = branches
-        self._usage = Usage()
+        self._observer: _native.Observer | None = None
+        self.usage = Usage()
 
     def __enter__(self) -> Usage:
-        uses, start = self._usage._uses, self._start
+        uses, start = self.usage._uses, self._start
         if start is None:
             self._observer = _native.Observer(_inspector, self, uses, None, self._branches)
-            return self._usage
+            return self.usage
         try:
             self._observer = _native.Observer(_inspector, self, uses, start._walk, self._branches)
         except _native.Obstacle as obstacle:
             raise start._refusal(obstacle) from None
-        return self._usage
+        return self.usage
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        usage = self._usage
-        digest = self._observer.finish()
-        del self._observer
-        usage.branches = digest if self._branches else None
+        usage = self.usage
+        self.stop()
         usage._left_changed = usage._settings.left_changed()
         is_interrupted = error is not None and not isinstance(error, Exception | _Stop)
         if self._start is not None and usage._refusals and not is_interrupted:
             raise NotReplayable(usage.refusals[0]) from None
 
+    def stop(self) -> None:
+        """It may be called again."""
+        if self._observer is not None:
+            digest = self._observer.finish()
+            self.usage.branches = digest if self._branches else None
+            self._observer = None
+
     # The native observer calls these.
 
     def refuse(self, reason: str, layers: tuple[Module, ...]) -> None:
-        if len(self._usage._refusals) < _MOST_REFUSALS:
+        if len(self.usage._refusals) < _MOST_REFUSALS:
             frame = _users_frame(sys._getframe(1))
             place = frame.f_code.co_filename, frame.f_lineno
-            self._usage._refusals.append((reason, *place, list(map(weakref.ref, layers))))
+            self.usage._refusals.append((reason, *place, list(map(weakref.ref, layers))))
         if self._start is not None:
             raise _Stop
 
     def ask(self, callee: Any, count: int, first: object) -> str | None:
-        return purity.ask(callee, count, first, self._usage._settings)
+        return purity.ask(callee, count, first, self.usage._settings)
 
     def note(self) -> None:
-        purity.note_class_test(sys._getframe(1), self._usage._settings)
+        purity.note_class_test(sys._getframe(1), self.usage._settings)
 
     def meet(self, layer: Module, caller: Module | None) -> None:
         chain = (layer,) if caller is None else (caller, layer)
-        self._usage._layers[id(layer), id(caller)] = list(map(weakref.ref, chain))
+        self.usage._layers[id(layer), id(caller)] = list(map(weakref.ref, chain))
 
 
 def _users_frame(innermost: types.FrameType) -> types.FrameType:

@@ -1,8 +1,7 @@
 """Watches the real call, and notes what the rehearsal cannot work out without running kernels."""
 
-import contextlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -31,17 +30,24 @@ class Entry(NamedTuple):
 
 
 class Watcher:
-    """Gives each op of its thread to `_handle`, from `_start` to `_stop`."""
+    """Gives each op of its thread to `_handle`, from `_start` to `stop`."""
+
+    _places: Places
+    _watching: Generator[None, None, None] | None = None
 
     def _start(self, places: Places, on_hidden_read: Callable[[], None] | None = None) -> None:
+        self._places = places
         self._mode = _dispatch.Mode(self._handle, on_hidden_read)
-        self._watching = contextlib.ExitStack()
-        self._watching.callback(places.close)
-        self._watching.enter_context(self._mode.watching())
+        self._watching = self._mode.watching()
+        next(self._watching)
 
-    def _stop(self) -> None:
-        self._watching.close()
-        del self._mode
+    def stop(self) -> None:
+        """It may be called again."""
+        if self._watching is not None:
+            self._watching.close()
+            self._places.close()
+            self._watching = None
+            del self._mode
 
     def _handle(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -60,12 +66,11 @@ class Tape(Watcher):
         self._grad_mode = torch.is_grad_enabled()
 
     def __enter__(self) -> Self:
-        self._places = Places()
-        self._start(self._places)
+        self._start(Places())
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        self._stop()
+        self.stop()
         for reference in self._sheltered:
             if (tensor := reference()) is not None and not _dispatch.is_view(tensor):
                 self.needs_gradient |= tensor.grad_fn is not None

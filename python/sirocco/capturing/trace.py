@@ -62,6 +62,15 @@ class Step(NamedTuple):
     # Of a write, the dtype in which each target's new elements are computed.
     dtypes: Sequence[torch.dtype] = ()
 
+    @property
+    def operands(self) -> list[Handle]:
+        return handles_in([self.args, *self.kwargs.values()])
+
+    @property
+    def tensors(self) -> list[Handle]:
+        """The results, and then the operands."""
+        return handles_in(self.results) + self.operands
+
 
 @dataclass
 class Trace:

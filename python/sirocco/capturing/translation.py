@@ -56,13 +56,10 @@ class Translation:
         self._guards_follow = False  # Whether a guard on a value comes after the present step.
         self._saved_generators: list[Any] = []
         self._custom_op: str | None = None  # The first that has run.
+        self.host_steps: list[Step] = []  # Those that became host calls.
         solution = Solution(symbols)
         self._size, self._size_guards = solution.in_terms_of(self._graph.builder)
         self.pins = solution.pins or symbols.pins_a_value
-
-    @property
-    def makes_host_calls(self) -> bool:
-        return self._recorder.makes_host_calls
 
     def finish(self, results: Sequence[Any]) -> _native.Program:
         for handle in handles_in(list(results)):
@@ -227,11 +224,11 @@ class Translation:
 
     def _before_host_call(self, step: Step) -> None:
         """A guard on a value that fails must leave no trace of the host calls before it."""
+        self.host_steps.append(step)
         if step.traits.is_custom:
             self._custom_op = self._custom_op or step.name
         elif step.traits.draws and self._guards_follow:
-            device = handles_in([step.results, step.args, *step.kwargs.values()])[0].device
-            args = [step.kwargs.get("generator"), device]
+            args = [step.kwargs.get("generator"), step.tensors[0].device]
             self._saved_generators.append(self._host(effects.save_generator, args, {}, object()))
 
     def _host(
@@ -249,8 +246,7 @@ class Translation:
         try:
             self._compile_write(step, args, step.traits.without_outs(kwargs), targets)
         except aten.NoRule as refusal:
-            operands = handles_in([step.args, *step.kwargs.values()])
-            effects.require_apart(targets, operands, self._groups, step.traits)
+            effects.require_apart(targets, step.operands, self._groups, step.traits)
             self._before_host_call(step)
             example = self._example([targets, step.results])
             values = self._host(

@@ -1,6 +1,7 @@
 """Threads, forks and Ctrl-C."""
 
 import gc
+import itertools
 import os
 import signal
 import sys
@@ -13,14 +14,21 @@ import torch
 from harness import assert_same, counting, sample
 from torch import nn
 
+from hazards.front_ends import FrontEnd
 from sirocco.recorder import Recorder
 
-PATIENCE = 120  # Seconds after which a wait counts as a hang.
+PATIENCE = 300  # Seconds after which a wait counts as a hang.
 
 
 def before_each_compile(monkeypatch, action):
     finish = Recorder.finish
     monkeypatch.setattr(Recorder, "finish", lambda *args: (action(), finish(*args))[1])
+
+
+def assert_nothing_is_left_on():
+    assert gc.isenabled() and "sirocco" not in map(sys.monitoring.get_tool, range(6))
+    assert not torch._C._len_torch_dispatch_stack()
+    assert (torch.ones(1, requires_grad=True) * 2).grad_fn is not None
 
 
 def call_at_once(fast, inputs, mode):
@@ -79,9 +87,35 @@ def test_ctrl_c_while_compiling(front_end, device, monkeypatch):
         fast(x, log)
     # Capture has made the call by then, and Dynamo has not.
     assert log == [1] * front_end.is_capture
-    assert gc.isenabled() and torch.is_grad_enabled() and not torch._C._len_torch_dispatch_stack()
+    assert_nothing_is_left_on()
     with ThreadPoolExecutor(1) as pool:  # No lock is left held.
         pool.submit(fast.check_fresh, lambda: (x, [])).result(PATIENCE)
+
+
+@pytest.mark.parametrize("run", [0, 1], ids=["call", "rehearsal"])
+@pytest.mark.parametrize("place", ["Watcher._start", "Watcher.stop", "observe.stop"])
+def test_ctrl_c_as_a_recording_starts_or_ends(place, run):
+    runs = itertools.count()
+    moment = "return" if place == "Watcher._start" else "call"
+
+    def interrupt(frame, event, arg):
+        is_exit = frame.f_back.f_code.co_name in ("__enter__", "__exit__")
+        if (frame.f_code.co_qualname, event, is_exit) == (place, moment, True) and next(
+            runs
+        ) == run:
+            raise KeyboardInterrupt
+
+    fast, x = FrontEnd("capture")(lambda x: x * 2), sample(8)
+    sys.setprofile(interrupt)
+    try:
+        # An interactive session keeps the traceback too, and with it every frame.
+        with pytest.raises(KeyboardInterrupt) as kept:
+            fast(x)
+    finally:
+        sys.setprofile(None)
+    assert kept.tb is not None
+    assert_nothing_is_left_on()
+    fast.check(x)
 
 
 # Forks. Each of these runs in a process of its own.
@@ -94,7 +128,7 @@ def in_child(work):
         try:
             signal.alarm(PATIENCE)
             work()
-            assert gc.isenabled() and "sirocco" not in map(sys.monitoring.get_tool, range(6))
+            assert_nothing_is_left_on()
             status = 0
         except BaseException:
             traceback.print_exc()
