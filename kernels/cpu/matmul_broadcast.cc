@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/matmul.h"
+#include "kernels/cpu/matmul_streams.h"
 #include "kernels/cpu/matmul_tasks.h"
 #include "kernels/cpu/register_tile.h"
 
@@ -24,6 +25,10 @@ enum Parameter : uint8_t {
   kStage,
   kSums,
   kSpare,
+  kLeftoverRows,
+  kLeftoverProducts,
+  kLeftoverSums,
+  kLeftoverStride,
 };
 
 // What a task does. One that does both keeps its panels to itself. Otherwise a
@@ -47,6 +52,25 @@ bool UsesPairs(const Kernel& kernel, const CpuMachine& machine) {
          !RunsAlong(kernel, a, kernel.m_axis(), kernel.k_axis());
 }
 
+// How many of the last rows are better off as dot products, since they would
+// fill at most half of a vector.
+Expr LeftoverRows(const Kernel& kernel, const CpuMachine& machine) {
+  constexpr int64_t kMostRows = 128;
+  constexpr int64_t kLeastDepth = 128;
+  const Expr& m = kernel.extents[kernel.m_axis()];
+  if (m.Hint() > kMostRows || kernel.InnerCount().Hint() < kLeastDepth ||
+      UsesPairs(kernel, machine) ||
+      OperandCost(kernel, DotOf(kernel).operands[1]) > 0) {
+    return 0;
+  }
+  const int lanes = machine.Lanes(DotOf(kernel).dtype);
+  const auto if_positive = [](const Expr& x) { return Min(Max(x, 0), 1); };
+  const Expr rest = Mod(m, lanes);
+  // A tile of one vector would have too few sums.
+  return rest * if_positive(Expr(lanes / 2 + 1) - rest) *
+         if_positive(m - 2 * lanes);
+}
+
 // What is settled when compiling.
 struct BroadcastMatmul {
   BroadcastMatmul(const Kernel& kernel, const CpuMachine& machine)
@@ -62,8 +86,9 @@ struct BroadcastMatmul {
         b_in_place(IsMatrixInMemory(kernel, b, operand_dtype, kernel.n_axis(),
                                     kernel.k_axis()) &&
                    Mod(kernel.extents[kernel.k_axis()], depth_step) == 0),
+        leftover_rows(LeftoverRows(kernel, machine)),
         tiles(machine, dtype, kernel.extents[kernel.n_axis()],
-              kernel.extents[kernel.m_axis()], true),
+              kernel.extents[kernel.m_axis()] - leftover_rows, true),
         // Whole strips, and whole vectors for the epilogue.
         n_granule(std::lcm(kStripRows, lanes)) {}
 
@@ -77,8 +102,96 @@ struct BroadcastMatmul {
   DType operand_dtype;  // As the tiles read it.
   int depth_step;       // Positions along k in one element of a panel.
   bool b_in_place;
+  Expr leftover_rows;
   TileSet tiles;
   int64_t n_granule;
+};
+
+// Multiplies a task's leftover rows with each strip of `b` while that is in L1.
+class LeftoverEmitter {
+ public:
+  LeftoverEmitter(const BroadcastMatmul& matmul, const BlockTask& task)
+      : matmul_(matmul),
+        task_(task),
+        blocks_(task.blocks),
+        code_(blocks_.code()),
+        rows_(task.m),
+        tiled_(task.m) {
+    if (matmul.leftover_rows == 0) return;
+    const Expr& m = blocks_.kernel().extents[task.m.axis];
+    const Value first = blocks_.frame().Emit(m - matmul.leftover_rows);
+    tiled_.count = code_.Min(first - task.m.begin, task.m.count);
+    rows_ = {.axis = task.m.axis,
+             .begin = first,
+             .count = task.m.count - tiled_.count};
+    tiled_.multiple = m.constant() ? matmul.lanes : 1;
+    const Value stride = task.Parameter(kLeftoverStride);
+    few_ = {task.Scratch(kLeftoverRows), task.Parameter(kDepthBlock)};
+    products_ = {task.Scratch(kLeftoverProducts), stride};
+    sums_ = {task.Scratch(kLeftoverSums), stride};
+  }
+
+  // The task's other rows.
+  const AxisRange& tiled() const { return tiled_; }
+
+  void Clear() const {
+    IfAny([&] { blocks_.Clear(sums_.data, rows_.count * sums_.stride); });
+  }
+  void BeginDepth(const AxisRange& depth) const {
+    IfAny([&] { blocks_.PackStraight(matmul_.a, rows_, depth, few_); });
+  }
+  void Multiply(const AxisRange& strip, const AxisRange& depth) const {
+    const auto multiply = [&](int64_t most_rows) {
+      AxisRange rows = rows_;
+      rows.limit = most_rows;
+      const Value column = strip.begin - task_.n.begin;
+      EmitStreamedProduct(blocks_,
+                          {.few = few_,
+                           .rows = rows,
+                           .node = matmul_.b,
+                           .wide = strip,
+                           .depth = depth,
+                           .products = products_.From(code_.Int(0), column)});
+    };
+    IfAny([&] {
+      if (const auto known = matmul_.leftover_rows.constant())
+        return multiply(*known);
+      code_.If(
+          rows_.count <= 2, [&] { multiply(2); },
+          [&] { multiply(matmul_.lanes / 2); });
+    });
+  }
+  void EndDepth() const {
+    IfAny([&] {
+      AddTo(blocks_, sums_.data, products_.data, rows_.count * sums_.stride);
+    });
+  }
+  // Puts the sums beside those of the tiles, which are transposed.
+  void MoveTo(const Matrix& sums) const {
+    IfAny([&] {
+      code_.For(code_.Int(0), rows_.count, 1, [&](Value row) {
+        code_.For(code_.Int(0), task_.n.count, 1, [&](Value column) {
+          code_.Write(sums.At(column, tiled_.count + row),
+                      code_.Load(sums_.At(row, column)));
+        });
+      });
+    });
+  }
+
+ private:
+  void IfAny(absl::FunctionRef<void()> then) const {
+    if (matmul_.leftover_rows != 0) code_.If(rows_.count > 0, then);
+  }
+
+  const BroadcastMatmul& matmul_;
+  const BlockTask& task_;
+  const BlockEmitter& blocks_;
+  CodeBuilder& code_;
+  AxisRange rows_;
+  AxisRange tiled_;
+  Matrix few_;
+  Matrix products_;
+  Matrix sums_;
 };
 
 class BroadcastEmitter {
@@ -90,6 +203,8 @@ class BroadcastEmitter {
         blocks_(task.blocks),
         operands_(blocks_.In(matmul.machine, matmul.operand_dtype)),
         code_(blocks_.code()),
+        leftovers_(matmul, task),
+        m_(leftovers_.tiled()),
         k_(WholeAxis(blocks_.frame(), blocks_.kernel().k_axis())),
         work_(task.Parameter(kWork)),
         depth_block_(task.Parameter(kDepthBlock)),
@@ -104,6 +219,7 @@ class BroadcastEmitter {
     const Value first = code_.Select(only_packs, task_.n.begin, 0);
     const Value end = code_.Select(only_packs, first + 1, k_.count);
     blocks_.Clear(sums_.data, task_.Parameter(kSumsSize));
+    leftovers_.Clear();
     code_.For(first, end, depth_block_, [&](Value start) {
       const AxisRange depth = k_.Part(start, depth_block_, kDepthGranule);
       const Value panels = PanelsAt(start);
@@ -111,6 +227,7 @@ class BroadcastEmitter {
       code_.If(~only_packs, [&] { Multiply(depth, panels); });
     });
     code_.If(~only_packs, [&] {
+      leftovers_.MoveTo(sums_);
       blocks_.Finish(matmul_.dot, task_.n, task_.m, sums_,
                      task_.Scratch(kSpare));
     });
@@ -135,8 +252,8 @@ class BroadcastEmitter {
   }
 
   void Pack(const AxisRange& depth, Value panels) const {
-    tiles_.ForEachPanel(task_.m.count, [&](Value start, Value width) {
-      const AxisRange rows = task_.m.Part(start, width, matmul_.lanes);
+    tiles_.ForEachPanel(m_.count, [&](Value start, Value width) {
+      const AxisRange rows = m_.Part(start, width, matmul_.lanes);
       const Matrix panel = Panel(panels, start, width);
       if (matmul_.pairs) return PackPairs(rows, depth, panel);
       blocks_.Pack(matmul_.a, depth, rows, panel);
@@ -156,11 +273,12 @@ class BroadcastEmitter {
   }
 
   void Multiply(const AxisRange& depth, Value panels) const {
+    leftovers_.BeginDepth(depth);
     code_.For(code_.Int(0), task_.n.count, kStripRows, [&](Value row) {
       const AxisRange strip = task_.n.Part(row, kStripRows);
       const Matrix rows = RowsOf(strip, depth);
       const std::optional<Prefetcher> next = PrefetchAfter(row, depth);
-      tiles_.ForEachPanel(task_.m.count, [&](Value start, Value width) {
+      tiles_.ForEachPanel(m_.count, [&](Value start, Value width) {
         tiles_.Multiply(
             {.rows = rows.data,
              .row_stride = rows.stride,
@@ -178,7 +296,9 @@ class BroadcastEmitter {
              .prefetches = next ? PrefetchesPerTurn() : 0,
              .pairs = matmul_.pairs ? &matmul_.machine : nullptr});
       });
+      leftovers_.Multiply(strip, depth);
     });
+    leftovers_.EndDepth();
   }
 
   Matrix RowsOf(const AxisRange& strip, const AxisRange& depth) const {
@@ -203,7 +323,7 @@ class BroadcastEmitter {
     const std::optional<Matrix> rows = blocks_.Locate(matmul_.b, strip, along);
     if (!rows) return std::nullopt;
     const Value turns =
-        tiles_.Turns(task_.m.count * PanelRows(depth.count) * kStripRows);
+        tiles_.Turns(m_.count * PanelRows(depth.count) * kStripRows);
     return Prefetcher(*rows, strip.count, along.count,
                       turns * PrefetchesPerTurn());
   }
@@ -214,6 +334,8 @@ class BroadcastEmitter {
   const BlockEmitter& blocks_;
   const BlockEmitter operands_;
   CodeBuilder& code_;
+  const LeftoverEmitter leftovers_;
+  const AxisRange& m_;
   AxisRange k_;
   Value work_;
   Value depth_block_;
@@ -286,7 +408,8 @@ class BroadcastPlanner {
     planner.SetParameter(kDepthBlock, depth_);
     planner.SetParameter(kSumsStride, rows_);
     planner.SetParameter(kSumsSize, 0);
-    planner.SetParameter(kSpare, 0);
+    // This is the last, so those that only products use are 0 until then.
+    planner.SetParameter(kLeftoverStride, 0);
     planner.ReserveScratch(kPanels, work == kBoth ? rows_ * depth_ : 0,
                            matmul_.dtype);
     planner.ReserveScratch(kStage, std::max(kStripRows, matmul_.lanes) * depth_,
@@ -321,6 +444,14 @@ class BroadcastPlanner {
     planner.SetParameter(kSumsSize, sums);
     planner.ReserveScratch(kSums, sums, matmul_.dtype);
     planner.ReserveScratch(kSpare, sums, matmul_.dtype);
+    if (matmul_.leftover_rows != 0) {
+      const int64_t rows = RoundUpTo(lanes / 2, StreamedProduct::kMostRows);
+      const int64_t stride = planner.n_block();
+      planner.SetParameter(kLeftoverStride, stride);
+      planner.ReserveScratch(kLeftoverRows, rows * depth_, matmul_.dtype);
+      planner.ReserveScratch(kLeftoverProducts, rows * stride, matmul_.dtype);
+      planner.ReserveScratch(kLeftoverSums, rows * stride, matmul_.dtype);
+    }
     return std::move(planner).Finish();
   }
 
@@ -347,8 +478,9 @@ bool PrefersBroadcastMatmul(const Kernel& kernel, const CpuMachine& machine) {
   constexpr int64_t kWide = 512;
   const bool is_deep = kernel.InnerCount().Hint() >= kDeep;
   if (m >= n) return is_deep && n >= kWide;
-  if (!rows.constant() || !IsMatrixInMemory(kernel, b, dot.dtype,
-                                            kernel.n_axis(), kernel.k_axis())) {
+  if (!rows.constant() || LeftoverRows(kernel, machine) != 0 ||
+      !IsMatrixInMemory(kernel, b, dot.dtype, kernel.n_axis(),
+                        kernel.k_axis())) {
     return true;
   }
   // Both are costs in rows: to round up to whole vectors, or to transpose `b`.

@@ -1,5 +1,6 @@
 #include "kernels/cpu/matmul_streams.h"
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -11,7 +12,9 @@ namespace {
 // How many rows share one pass over the operand.
 int GroupSize(const Kernel& kernel, const AxisRange& rows) {
   if (rows.limit == 1) return 1;
-  return kernel.extents[rows.axis].Hint() > 2 ? StreamedProduct::kMostRows : 2;
+  return std::min(kernel.extents[rows.axis].Hint(), rows.limit) > 2
+             ? StreamedProduct::kMostRows
+             : 2;
 }
 
 // How many of the operand's lines are read side by side. Bytes come so fast
@@ -161,6 +164,16 @@ class StreamEmitter {
 bool StreamsDots(const Kernel& kernel, NodeId node, int wide_axis,
                  int depth_axis) {
   return !RunsAlong(kernel, node, wide_axis, depth_axis);
+}
+
+void AddTo(const BlockEmitter& blocks, Value sums, Value addends, Value count) {
+  CodeBuilder& code = blocks.code();
+  code.For(code.Int(0), count, blocks.lanes(), [&](Value offset) {
+    const Value sum = code.Offset(sums, offset);
+    code.Write(sum,
+               code.Load(sum, blocks.lanes()) +
+                   code.Load(code.Offset(addends, offset), blocks.lanes()));
+  });
 }
 
 void EmitStreamedProduct(const BlockEmitter& blocks,

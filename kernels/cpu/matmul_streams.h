@@ -23,6 +23,9 @@ struct StreamedProduct {
 void EmitStreamedProduct(const BlockEmitter& blocks,
                          const StreamedProduct& product);
 
+// Adds `count` elements to as many sums, rounded up to whole vectors.
+void AddTo(const BlockEmitter& blocks, Value sums, Value addends, Value count);
+
 // Whether the product is made of dot products, as `node` does not run along the
 // wide axis. Otherwise it is a sum of scaled rows.
 bool StreamsDots(const Kernel& kernel, NodeId node, int wide_axis,

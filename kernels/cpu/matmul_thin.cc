@@ -46,16 +46,6 @@ struct ThinMatmul {
   int64_t depth_block() const { return dots ? kDotDepth : kScaledRowsDepth; }
 };
 
-void AddTo(const BlockEmitter& blocks, Value sums, Value addends, Value count) {
-  CodeBuilder& code = blocks.code();
-  code.For(code.Int(0), count, blocks.lanes(), [&](Value offset) {
-    const Value sum = code.Offset(sums, offset);
-    code.Write(sum,
-               code.Load(sum, blocks.lanes()) +
-                   code.Load(code.Offset(addends, offset), blocks.lanes()));
-  });
-}
-
 class ThinEmitter {
  public:
   ThinEmitter(const ThinMatmul& matmul, const BlockTask& task)

@@ -95,6 +95,15 @@ TEST_P(CpuMatmulTest, RowsAPageApartAreCopied) {
             OkStatus());
 }
 
+TEST_P(CpuMatmulTest, RowsJustPastWholeVectors) {
+  for (const int m : {33, 36}) {
+    EXPECT_EQ(Check({Product(m, 41, 421, true)}), OkStatus()) << m;
+  }
+  EXPECT_EQ(Check({Product(Size(34), 41, 131, true)},
+                  {.sizes = {{17}, {20}, {21}, {39}, {417}, {530}}}),
+            OkStatus());
+}
+
 TEST_P(CpuMatmulTest, FewColumns) {
   for (const int n : {1, 3}) {
     for (const bool column_major : {false, true}) {
