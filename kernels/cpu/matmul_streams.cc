@@ -17,12 +17,18 @@ int GroupSize(const Kernel& kernel, const AxisRange& rows) {
              : 2;
 }
 
-// How many of the operand's lines are read side by side. Bytes come so fast
-// that four chains of additions would not keep up. Many rows leave registers
+// Narrow elements take so many instructions for each line of cache that the
+// processor does not run far enough ahead by itself.
+bool IsNarrow(const Node* load) {
+  return load != nullptr && ByteSize(load->dtype) < 4;
+}
+
+// How many of the operand's lines are read side by side. Four chains of
+// additions would not keep up with narrow elements. Many rows leave registers
 // for few lines.
-int StreamCount(const Node* load, int rows) {
+int StreamCount(bool is_narrow, int rows) {
   if (rows == StreamedProduct::kMostRows) return 3;
-  return rows == 1 && load != nullptr && ByteSize(load->dtype) == 1 ? 8 : 4;
+  return rows == 1 && is_narrow ? 6 : 4;
 }
 
 // The lines are cut into a few long stretches, which are read side by side.
@@ -39,9 +45,9 @@ class StreamEmitter {
         lines_(lines),
         along_(along),
         group_(GroupSize(blocks.kernel(), product.rows)),
-        streams_(StreamCount(
-            MainLoad(blocks.kernel(), product.node, lines.axis, along.axis),
-            group_)) {}
+        is_narrow_(IsNarrow(
+            MainLoad(blocks.kernel(), product.node, lines.axis, along.axis))),
+        streams_(StreamCount(is_narrow_, group_)) {}
 
   void EmitDots() const {
     const Value stretch =
@@ -95,10 +101,21 @@ class StreamEmitter {
     return blocks_.Read(product_.node, lines_, line, along_, offset, mask);
   }
 
+  void PrefetchAlong(absl::Span<const Value> lines, Value offset) const {
+    constexpr int kBytesAhead = 4 * kCacheLineBytes;
+    const auto memory = blocks_.Locate(product_.node, lines_, along_);
+    if (!memory) return;
+    const int ahead = kBytesAhead / ByteSize(memory->data.dtype);
+    for (const Value line : lines) {
+      EmitPrefetch(code_.Offset(memory->At(line, offset), ahead));
+    }
+  }
+
   void EmitDotTile(Value row, absl::Span<const Value> lines) const {
     std::vector<Variable> sums(group_ * streams_);
     for (Variable& sum : sums) sum = Variable(blocks_.Vector(0));
     blocks_.ForEachVector(along_, [&](Value k, Value mask) {
+      if (is_narrow_) PrefetchAlong(lines, k);
       std::vector<Value> operands(streams_);
       for (int i = 0; i < group_; ++i) {
         const Value factor = code_.Load(Few(row + i, k), blocks_.lanes());
@@ -156,6 +173,7 @@ class StreamEmitter {
   const AxisRange& lines_;
   const AxisRange& along_;
   int group_;
+  bool is_narrow_;
   int streams_;
 };
 
