@@ -182,8 +182,6 @@ int VectorsInFlight(const Kernel& kernel, const CpuMachine& machine,
                     const Vectorization& vectorization,
                     absl::Span<const NodeId> nodes,
                     absl::Span<const NodeId> results) {
-  // A function such as exp is left to spill its own values, which costs less
-  // than waiting on its long chain.
   // More code than this no longer pays for its compile time.
   constexpr int kMostUnrolledCycles = 256;
 
@@ -194,6 +192,8 @@ int VectorsInFlight(const Kernel& kernel, const CpuMachine& machine,
   }
   for (const NodeId id : results) last_use[id] = kernel.nodes.size();
 
+  // A function such as exp counts as one value. It is left to spill the rest,
+  // which costs less than waiting on its long chain.
   std::vector<int> freed_at(kernel.nodes.size() + 1);
   int live = 0;
   int peak = 1;

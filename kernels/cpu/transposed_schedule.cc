@@ -1,11 +1,12 @@
 // A tile's transposed operands are first turned around into scratch, and the
 // body then reads them as it does any contiguous operand.
 #include <algorithm>
-#include <array>
-#include <numeric>
+#include <utility>
+#include <vector>
 
 #include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/loop_schedules.h"
+#include "kernels/cpu/shuffles.h"
 
 namespace sirocco {
 namespace {
@@ -15,37 +16,6 @@ constexpr int kTileColumns = 64;
 constexpr int kTileBytes = kTileRows * kTileColumns * sizeof(double);
 // Shuffles are cheap within groups of this many lanes.
 constexpr int kGroup = 4;
-
-Value Concatenate(absl::Span<const Value> parts) {
-  if (parts.size() == 1) return parts[0];
-  const Value low = Concatenate(parts.first(parts.size() / 2));
-  const Value high = Concatenate(parts.subspan(parts.size() / 2));
-  std::vector<int> picks(2 * low.lanes);
-  std::iota(picks.begin(), picks.end(), 0);
-  return low.code->Shuffle(low, high, picks);
-}
-
-// Shuffles each group of lanes alike. Picks from kGroup up are from `b`.
-Value ShuffleGroups(Value a, Value b, std::array<int, kGroup> pattern) {
-  std::vector<int> picks;
-  for (int group = 0; group < a.lanes; group += kGroup) {
-    for (const int pick : pattern) {
-      picks.push_back(group + (pick % kGroup) + (pick / kGroup * a.lanes));
-    }
-  }
-  return a.code->Shuffle(a, b, picks);
-}
-
-std::array<Value, kGroup> TransposeGroups(const std::array<Value, kGroup>& in) {
-  const Value low01 = ShuffleGroups(in[0], in[1], {0, 4, 1, 5});
-  const Value low23 = ShuffleGroups(in[2], in[3], {0, 4, 1, 5});
-  const Value high01 = ShuffleGroups(in[0], in[1], {2, 6, 3, 7});
-  const Value high23 = ShuffleGroups(in[2], in[3], {2, 6, 3, 7});
-  return {ShuffleGroups(low01, low23, {0, 1, 4, 5}),
-          ShuffleGroups(low01, low23, {2, 3, 6, 7}),
-          ShuffleGroups(high01, high23, {0, 1, 4, 5}),
-          ShuffleGroups(high01, high23, {2, 3, 6, 7})};
-}
 
 // Emits one tile. Its rows are along the transposed axis.
 class TileEmitter {
@@ -124,15 +94,15 @@ class TileEmitter {
   }
 
   void StageBlock(size_t load, Value row, Value column) const {
-    std::array<Value, kGroup> vectors;
+    std::vector<Value> vectors(kGroup);
     for (int i = 0; i < kGroup; ++i) {
       std::vector<Value> groups;
       for (int at = i; at < block_columns_; at += kGroup) {
         groups.push_back(LoadRows(load, row, column + at, kGroup));
       }
-      vectors[i] = Concatenate(groups);
+      vectors[i] = Concatenate(std::move(groups));
     }
-    vectors = TransposeGroups(vectors);
+    vectors = TransposePieces(std::move(vectors));
     const Value first = Staged(load, row, column);
     for (int i = 0; i < kGroup; ++i) {
       frame_.code.Write(frame_.code.Offset(first, i * kTileColumns),
