@@ -8,7 +8,17 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from sirocco import _native, _torch, aten, dynamo_graph, freezing, fx_pieces, profiling, runtime
+from sirocco import (
+    _dynamo,
+    _native,
+    _torch,
+    aten,
+    dynamo_graph,
+    freezing,
+    fx_pieces,
+    profiling,
+    runtime,
+)
 from sirocco.aot_repairs import Tracing
 from sirocco.capturing.effects import overlap_groups
 from sirocco.errors import FallbackWarning, Refused, Unsupported
@@ -25,9 +35,9 @@ _UNFOLD_INVERSE = torch.ops.aten.unfold_backward.default
 
 # torch.compile imports this module before it traces.
 _torch.pool_without_parity_guards()
-_torch.guard_weights_on_every_call()
+_dynamo.guard_weights_on_every_call()
 # The wait has an end, since the thread that traces may be waiting for the one that forks.
-_torch.make_forks_wait_for_dynamo(seconds=120)
+_dynamo.make_forks_wait_for_dynamo(seconds=120)
 
 
 def compile_graph(
@@ -121,7 +131,7 @@ class _Compilation:
         if argument_count is not None:
             _refuse_results_seen_as_two(graph)
         for mode in _torch.modes_of(map(op_of, graph.graph.nodes)):
-            _torch.guard_mode(mode)
+            _dynamo.guard_mode(mode)
         _torch.decline_saved_tensors()
         wrapping = _torch.current_wrapping()
         if fx_pieces.depends_on_data(graph) and not self._options.strict:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from torch.fx import GraphModule
 
-from sirocco import _torch
+from sirocco import _dynamo
 from sirocco.options import Options
 
 type Function = Callable[..., object]
@@ -28,14 +28,14 @@ class _Compiled:
 def compile_once(module: GraphModule, options: Options, make: Callable[[], Function]) -> Function:
     """Gives what `make` gave for an earlier trace that fits this call, or else calls it."""
     code, thread = module.code, threading.get_ident()
-    for earlier, fits in _torch.earlier_traces():
+    for earlier, fits in _dynamo.earlier_traces():
         function = earlier.function()
         is_same = (earlier.code, earlier.options) == (code, options)
         if function is not None and is_same and thread not in earlier.threads and fits():
             earlier.threads.add(thread)
             # This trace lacks the guards that AOTAutograd gave to the earlier one.
-            _torch.use_trace_once()
+            _dynamo.use_trace_once()
             return function  # type: ignore[no-any-return]
     function = make()
-    _torch.note_trace(_Compiled(code, options, weakref.ref(function), {thread}))
+    _dynamo.note_trace(_Compiled(code, options, weakref.ref(function), {thread}))
     return function

@@ -177,7 +177,7 @@ def test_host_calls(device):
         return twice(y), x.sort().indices, torch.fft.fft(x).conj().imag * 2
 
     check_recording(function, sample(4, 20, device=device), strict=False)
-    with pytest.raises(sirocco.Unsupported, match=f"rand_like.*{place_of(function, 'rand_like')}"):
+    with pytest.raises(sirocco.Unsupported, match=f"bernoulli.*{place_of(function, 'dropout')}"):
         Recorded(function, sample(4, 20, device=device))
 
 
