@@ -158,20 +158,15 @@ def _run(program: Program, front: Front) -> Outcome:
             outcome.difference = Difference(f"raises {type(error).__name__}", detail)
         elif fast.last_break and "the compiler failed" in fast.last_break:
             outcome.difference = Difference("compiler", fast.last_break)
-        elif difference := compare(actual, expected):
-            if error:
-                # A replay that raises makes none of its stores, so the two states may now differ.
-                difference = compare(_writes(actual, expected), _writes(expected, expected))
-            outcome.difference = difference
         else:
-            continue
-        break
+            if error:
+                _excuse_early_versions(actual["was_written"], expected["was_written"])
+            outcome.difference = compare(actual, expected)
+        if outcome.difference:
+            break
     return outcome
 
 
-def _writes(seen: dict[str, Any], eager: dict[str, Any]) -> dict[str, Any]:
-    """A call that raises may also raise the versions of what it had yet to write."""
-    versions = {
-        name: seen["was_written"][name] for name, was in eager["was_written"].items() if was
-    }
-    return {"arguments": seen["arguments"], "bases": seen["bases"], "was_written": versions}
+def _excuse_early_versions(ours: dict[str, bool], eagers: dict[str, bool]) -> None:
+    """A replay that raises may also raise the versions of what it had yet to write."""
+    ours.update({name: False for name, was_written in eagers.items() if not was_written})
