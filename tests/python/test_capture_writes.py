@@ -32,6 +32,18 @@ def test_a_write_to_an_empty_part_of_a_broadcast_writes_nothing(device):
     assert row.tolist() == [[7.0] * 5]
 
 
+def test_a_result_shares_memory_with_its_view_as_another_dtype(device):
+    def f(x):
+        y = x + 1
+        return y, y.view(torch.uint8)
+
+    fast = sirocco.capture(f)
+    for _ in range(3):
+        signed, unsigned = fast(torch.zeros(3, dtype=torch.int8, device=device))
+        signed.fill_(-1)
+        assert unsigned.tolist() == [255] * 3
+
+
 def test_a_write_before_an_error_raises_the_version():
     def f(x, index):
         return x.add_(1)[index]
@@ -56,6 +68,11 @@ def writes_first(x, index, state):
     state["before"] = x * 2
     x.mul_(3)[0] = x[1]
     state["after"] = x[index]
+
+
+def writes_before_a_guard(x, index, state):
+    y = x.add_(1)[index]
+    return y if y.sum() > 0 else -y
 
 
 def fills_a_cache(x, index, state):
@@ -88,7 +105,7 @@ def fails_in_a_host_call(x, index, state):
 @pytest.mark.parametrize(
     "function",
     [
-        *(indexes, writes_first, fills_a_cache, accumulates),
+        *(indexes, writes_first, writes_before_a_guard, fills_a_cache, accumulates),
         *(draws_first, divides, fails_in_a_host_call),
     ],
 )

@@ -203,7 +203,7 @@ class Recording:
             probe=probe,
             program=program,
             effects=effects,
-            recovery=rehearsal.plan_recovery(places) if effects.stores else None,
+            recovery=rehearsal.plan_recovery(places, bool(effects.stores)),
             paths=start.paths,
             from_arguments=start.from_arguments,
             tensor_paths=[start.paths[i] for i in tensors],

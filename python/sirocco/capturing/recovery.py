@@ -1,6 +1,7 @@
 """Takes back a replay that raised, as for a bad index, so that eager can run the call.
 
-A replay makes its Python stores last. Only eager can make those that come before an error.
+A replay makes its Python stores last, and its writes to inputs after its last guard. Only eager can
+make those that come before an error.
 """
 
 from collections.abc import Mapping, Sequence

@@ -84,6 +84,7 @@ class Rehearsal(Watcher):
         # After `finish`: whether the program serves only one value of a number that was read from
         # a tensor, or of a size or number that was to vary.
         self.pins = False
+        self._delays_writes = False
         self._host_steps: Sequence[Step] = ()
         self.stand_ins: dict[int, Any] = {}
         layouts = stand_ins.InputLayouts(self._tracer.symbols)
@@ -148,10 +149,15 @@ class Rehearsal(Watcher):
         )
         program = translation.finish(results)
         self.pins, self._host_steps = translation.pins, translation.host_steps
+        self._delays_writes = translation.delays_writes
         return program
 
-    def plan_recovery(self, places: Mapping[int, int]) -> recovery.Recovery | None:
-        """After `finish`."""
+    def plan_recovery(
+        self, places: Mapping[int, int], has_stores: bool
+    ) -> recovery.Recovery | None:
+        """After `finish`. None is needed if an error leaves nothing undone that eager does."""
+        if not (has_stores or self._delays_writes):
+            return None
         inputs = [each.value for each in self._given]
         return recovery.plan(self._trace.steps, self._host_steps, inputs, places)
 

@@ -60,6 +60,7 @@ class Translation:
         solution = Solution(symbols)
         self._size, self._size_guards = solution.in_terms_of(self._graph.builder)
         self.pins = solution.pins or symbols.pins_a_value
+        self.delays_writes = False  # Whether a write to an input waits for a guard on a value.
 
     def finish(self, results: Sequence[Any]) -> _native.Program:
         for handle in handles_in(list(results)):
@@ -262,6 +263,7 @@ class Translation:
         if type(target.value) is not Value or owner in self._aliased:
             raise Unsupported("it writes to a dtype that Sirocco lacks, or to memory seen as two")
         self._graph.literals.pop(owner.value.id, None)
+        self.delays_writes |= owner.given is not None and self._guards_follow
         if owner.given is not None and owner.given not in written:
             written.append(owner.given)
 
