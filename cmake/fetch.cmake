@@ -45,6 +45,6 @@ function(sirocco_find_in_wheel result wheel version folder)
   endforeach()
   # The folder keeps its name, which some headers use to include each other.
   sirocco_fetch(${wheel}-${version}/${folder} KEEP ${folder} COMMAND
-    ${Python_EXECUTABLE} -m pip install --no-deps --target . ${wheel}==${version})
+    ${Python_EXECUTABLE} -m pip install --no-deps --no-compile --target . ${wheel}==${version})
   set(${result} ${SIROCCO_FETCH_DIR}/${wheel}-${version}/${folder} PARENT_SCOPE)
 endfunction()
