@@ -12,8 +12,9 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    # A GPU machine may have no network, so pretrained models are for the CPU run.
-    other = "test_cuda" if config.getoption("device") == "cpu" else "test_pretrained"
+    # These two use no GPU, and need downloads that a GPU machine may not have.
+    cpu_only = "test_pretrained", "test_neighbours"
+    other = "test_cuda" if config.getoption("device") == "cpu" else cpu_only
     return True if collection_path.name.startswith(other) else None
 
 
