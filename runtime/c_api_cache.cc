@@ -1,6 +1,7 @@
-// The C interface: the disk cache.
+// The C interface: the disk cache, and the results that programs keep.
 #include "runtime/c_api_internal.h"
 #include "runtime/disk_cache.h"
+#include "runtime/replay.h"
 #include "sirocco/c_cache.h"
 #include "symbolic/status.h"
 
@@ -24,4 +25,13 @@ sirocco_status* sirocco_cache_describe(sirocco_writer folder,
 
 sirocco_status* sirocco_cache_trim(int64_t bytes) {
   return Guarded([&] { return DiskCache(Environment::Read()).Trim(bytes); });
+}
+
+sirocco_status* sirocco_program_forget(const sirocco_program* program,
+                                       const void* const* addresses,
+                                       size_t count) {
+  return Guarded([&] {
+    sirocco::ForgetFixedInputs(*program->program, {addresses, count});
+    return absl::OkStatus();
+  });
 }

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "runtime/cpu_device_memory.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
 namespace {
 
-constexpr int64_t kAlignment = 256;
 // More than any model has equal layers.
-constexpr size_t kMaxEntries = 256;
+constexpr int64_t kMaxEntries = 256;
 
 std::vector<bool> FindFoldedSteps(const Plan& plan) {
   std::vector<bool> is_needed(plan.buffers.size());
@@ -44,7 +44,7 @@ absl::StatusOr<std::shared_ptr<void>> AllocateOn(
 }  // namespace
 
 FoldedResults::FoldedResults(const LoadedPlan& loaded)
-    : loaded_(loaded), bytes_(loaded.devices.size()) {
+    : loaded_(loaded), bytes_(loaded.devices.size()), entries_(kMaxEntries) {
   const Plan& plan = loaded.plan;
   for (int id = 0; id < std::ssize(plan.buffers); ++id) {
     const Buffer& buffer = plan.buffers[id];
@@ -53,42 +53,40 @@ FoldedResults::FoldedResults(const LoadedPlan& loaded)
     const int device = loaded.Find(buffer.type.device);
     places_.push_back({id, device, bytes_[device]});
     const int64_t bytes = buffer.size().Hint() * ByteSize(buffer.type.dtype);
-    bytes_[device] += (bytes + kAlignment - 1) & -kAlignment;
+    bytes_[device] += (bytes + kArenaAlignment - 1) & -kArenaAlignment;
   }
   if (!empty()) folded_steps_ = FindFoldedSteps(plan);
 }
 
 absl::Status FoldedResults::Run(absl::Span<const CallArgument> arguments,
                                 Host& host, Call call) const {
-  if (const auto known = Find(arguments)) {
+  Addresses addresses;
+  addresses.reserve(fixed_inputs_.size());
+  for (const int input : fixed_inputs_) {
+    addresses.push_back(arguments[input].tensor.data);
+  }
+  if (const auto known = entries_.Find(addresses)) {
     return call(known->buffers, /*is_first=*/false);
   }
-  SIROCCO_ASSIGN_OR_RETURN(auto entry, Allocate(arguments));
+  SIROCCO_ASSIGN_OR_RETURN(const auto entry, Allocate());
   SIROCCO_RETURN_IF_ERROR(call(entry->buffers, /*is_first=*/true));
-  return Keep(std::move(entry), host);
+  SIROCCO_RETURN_IF_ERROR(Await(*entry, host));
+  entries_.Insert(addresses, entry);
+  return absl::OkStatus();
 }
 
-std::shared_ptr<const FoldedResults::Entry> FoldedResults::Find(
-    absl::Span<const CallArgument> arguments) const {
-  const auto address = [&](int input) -> const void* {
-    return arguments[input].tensor.data;
-  };
-  const std::scoped_lock lock(mutex_);
-  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-    if (std::ranges::equal(fixed_inputs_, (*entry)->addresses, {}, address)) {
-      entries_.splice(entries_.begin(), entries_, entry);
-      return *entry;
-    }
-  }
-  return nullptr;
+void FoldedResults::Forget(absl::Span<const void* const> addresses) const {
+  const absl::flat_hash_set<const void*> gone(addresses.begin(),
+                                              addresses.end());
+  entries_.EraseIf([&](const Addresses& key) {
+    return std::ranges::any_of(
+        key, [&](const void* each) { return gone.contains(each); });
+  });
 }
 
 absl::StatusOr<std::shared_ptr<const FoldedResults::Entry>>
-FoldedResults::Allocate(absl::Span<const CallArgument> arguments) const {
+FoldedResults::Allocate() const {
   auto entry = std::make_shared<Entry>();
-  for (const int input : fixed_inputs_) {
-    entry->addresses.push_back(arguments[input].tensor.data);
-  }
   for (size_t i = 0; i < bytes_.size(); ++i) {
     SIROCCO_ASSIGN_OR_RETURN(entry->memory.emplace_back(),
                              AllocateOn(loaded_.devices[i], bytes_[i]));
@@ -100,26 +98,14 @@ FoldedResults::Allocate(absl::Span<const CallArgument> arguments) const {
   return entry;
 }
 
-absl::Status FoldedResults::Keep(std::shared_ptr<const Entry> entry,
-                                 Host& host) const {
+absl::Status FoldedResults::Await(const Entry& entry, Host& host) const {
   for (size_t i = 0; i < bytes_.size(); ++i) {
     const auto& [id, device] = loaded_.devices[i];
     if (id.kind == DeviceId::kCpu || bytes_[i] == 0) continue;
     SIROCCO_ASSIGN_OR_RETURN(const auto call, device->Begin(host, 0));
     char byte = 0;
     SIROCCO_RETURN_IF_ERROR(
-        call->Copy(&byte, DeviceId(), entry->memory[i].get(), id, 1));
-  }
-  std::shared_ptr<const Entry> evicted;  // Destroyed after the lock is let go.
-  const std::scoped_lock lock(mutex_);
-  const auto is_same = [&](const std::shared_ptr<const Entry>& other) {
-    return other->addresses == entry->addresses;
-  };
-  if (std::ranges::any_of(entries_, is_same)) return absl::OkStatus();
-  entries_.push_front(std::move(entry));
-  if (entries_.size() > kMaxEntries) {
-    evicted = std::move(entries_.back());
-    entries_.pop_back();
+        call->Copy(&byte, DeviceId(), entry.memory[i].get(), id, 1));
   }
   return absl::OkStatus();
 }

@@ -2,14 +2,14 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "runtime/bound_plan.h"
+#include "runtime/lru_map.h"
 
 namespace sirocco {
 
@@ -31,29 +31,27 @@ class FoldedResults {
 
   absl::Status Run(absl::Span<const CallArgument> arguments, Host& host,
                    Call call) const;
+  // Drops the entries that have a fixed input at one of the addresses.
+  void Forget(absl::Span<const void* const> addresses) const;
 
  private:
+  using Addresses = absl::InlinedVector<const void*, 32>;  // By fixed input.
   struct Entry {
-    std::vector<const void*> addresses;         // Of the fixed inputs.
     std::vector<std::shared_ptr<void>> memory;  // By device.
     Buffers buffers;
   };
 
-  // Null unless a call with the same fixed inputs has been kept.
-  std::shared_ptr<const Entry> Find(
-      absl::Span<const CallArgument> arguments) const;
-  absl::StatusOr<std::shared_ptr<const Entry>> Allocate(
-      absl::Span<const CallArgument> arguments) const;
-  // Waits for the devices first, since a later call may use another stream.
-  absl::Status Keep(std::shared_ptr<const Entry> entry, Host& host) const;
+  absl::StatusOr<std::shared_ptr<const Entry>> Allocate() const;
+  // Waits until the entry is written, since a later call may use another
+  // stream.
+  absl::Status Await(const Entry& entry, Host& host) const;
 
   const LoadedPlan& loaded_;
   std::vector<int> fixed_inputs_;
   std::vector<BoundPlan::Place> places_;
   std::vector<int64_t> bytes_;  // By device.
   std::vector<bool> folded_steps_;
-  mutable std::mutex mutex_;
-  mutable std::list<std::shared_ptr<const Entry>> entries_;  // Last used first.
+  mutable SharedLruMap<Addresses, const Entry> entries_;
 };
 
 }  // namespace sirocco

@@ -1,44 +1,36 @@
 #include "runtime/program_cache.h"
 
-#include <algorithm>
-
+#include "absl/strings/str_cat.h"
+#include "symbolic/graph_parser.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
+namespace {
 
-std::shared_ptr<ProgramCache::Entry> ProgramCache::Find(
-    const std::string& key) {
-  std::shared_ptr<Entry> evicted;  // Destroyed after the lock is let go.
-  const std::scoped_lock lock(mutex_);
-  std::shared_ptr<Entry>& slot = entries_[key];
-  if (slot == nullptr) slot = std::make_shared<Entry>();
-  slot->last_used = ++clock_;
-  std::shared_ptr<Entry> entry = slot;
-  if (entries_.size() > capacity_) {
-    const auto oldest = std::min_element(
-        entries_.begin(), entries_.end(), [](const auto& a, const auto& b) {
-          return a.second->last_used < b.second->last_used;
-        });
-    evicted = std::move(oldest->second);
-    entries_.erase(oldest);
+void AppendOrigins(const Graph& graph, std::string& key) {
+  for (const Requirement& required : graph.requirements) {
+    absl::StrAppend(&key, required.problem, OriginText(*required.origin), "\n");
   }
-  return entry;
+  for (const Statement& statement : graph.statements) {
+    absl::StrAppend(&key, OriginText(*statement.origin), "\n");
+    if (statement.callee == nullptr) continue;
+    if (statement.kind == Statement::kLayer) key += statement.callee->name;
+    AppendOrigins(*statement.callee->body, key);
+  }
 }
 
+}  // namespace
+
 absl::StatusOr<ProgramRef> ProgramCache::Get(Graph graph) {
-  const std::shared_ptr<Entry> entry = Find(StructuralKey(graph));
+  std::string key = StructuralKey(graph);
+  AppendOrigins(graph, key);
+  const auto entry = entries_.Insert(key, std::make_shared<Entry>());
   const std::scoped_lock lock(entry->compiling);
   if (entry->program == nullptr) {
     SIROCCO_ASSIGN_OR_RETURN(entry->program,
                              runtime_.Compile(std::move(graph)));
   }
   return entry->program;
-}
-
-void ProgramCache::Clear() {
-  Entries evicted;
-  const std::scoped_lock lock(mutex_);
-  evicted.swap(entries_);
 }
 
 absl::Status Callable::Run(absl::Span<const CallArgument> arguments,

@@ -2,49 +2,42 @@
 #pragma once
 
 #include <atomic>
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "runtime/lru_map.h"
 #include "runtime/program.h"
 
 namespace sirocco {
 
 using ProgramRef = std::shared_ptr<const Program>;
 
-// Safe to call from many threads. A graph's structure covers its devices and
-// fast math, and the runtime fixes the target of each device.
+// Safe to call from many threads. Graphs share a program if they have the same
+// structure, which covers devices and fast math, and the same origins, which
+// errors and profiles cite. The runtime fixes the target of each device.
 class ProgramCache {
  public:
-  explicit ProgramCache(Runtime runtime, size_t capacity = 256)
-      : runtime_(std::move(runtime)), capacity_(capacity) {}
+  explicit ProgramCache(Runtime runtime, int64_t capacity = 256)
+      : runtime_(std::move(runtime)), entries_(capacity) {}
 
   // Waits if another thread is compiling the same graph. No failure is kept.
   absl::StatusOr<ProgramRef> Get(Graph graph);
   // For when the runtime's passes or rules change.
-  void Clear();
+  void Clear() { entries_.Clear(); }
   Runtime& runtime() { return runtime_; }
 
  private:
   struct Entry {
-    int64_t last_used = 0;
     std::mutex compiling;
     ProgramRef program;
   };
-  using Entries = absl::flat_hash_map<std::string, std::shared_ptr<Entry>>;
-
-  std::shared_ptr<Entry> Find(const std::string& key);
 
   Runtime runtime_;
-  const size_t capacity_;
-  std::mutex mutex_;
-  Entries entries_;
-  int64_t clock_ = 0;
+  SharedLruMap<std::string, Entry> entries_;
 };
 
 // A graph that compiles when it is first run, on any number of threads.

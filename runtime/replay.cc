@@ -1,8 +1,6 @@
 #include "runtime/replay.h"
 
 #include <algorithm>
-#include <list>
-#include <mutex>
 #include <optional>
 
 #include "absl/cleanup/cleanup.h"
@@ -10,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/folded_results.h"
 #include "runtime/huge_pages.h"
+#include "runtime/lru_map.h"
 #include "runtime/overlap.h"
 #include "runtime/profile/watched_call.h"
 #include "symbolic/ops.h"
@@ -19,7 +18,9 @@ namespace sirocco {
 namespace {
 
 // How many sets of sizes a program keeps prepared.
-constexpr size_t kMaxBoundPlans = 64;
+constexpr int64_t kMaxBoundPlans = 64;
+
+using Symbols = absl::InlinedVector<int64_t, 8>;
 
 // One call's pointers and references.
 class Call {
@@ -179,7 +180,7 @@ class CompiledProgram final : public Program {
   CompiledProgram(const CompiledProgram&) = delete;
   CompiledProgram& operator=(const CompiledProgram&) = delete;
   ~CompiledProgram() override {
-    recent_.clear();
+    recent_.Clear();
     only_bound_.reset();
     loaded_.code.clear();
     for (const auto& named : loaded_.devices) named.device->Trim();
@@ -195,10 +196,14 @@ class CompiledProgram final : public Program {
   const Graph& graph() const override { return graph_; }
 
   bool Accepts(absl::Span<const CallArgument> arguments) const {
-    absl::InlinedVector<int64_t, 8> symbols(signature_.symbol_count());
+    Symbols symbols(signature_.symbol_count());
     return signature_.Bind(arguments, absl::MakeSpan(symbols)).ok() &&
            !FindClash(arguments) &&
            CheckRequirements(graph_.requirements, symbols).ok();
+  }
+
+  void Forget(absl::Span<const void* const> addresses) const {
+    folded_.Forget(addresses);
   }
 
   bool AllowsOverlap(absl::Span<const CallArgument> arguments) const override {
@@ -207,7 +212,7 @@ class CompiledProgram final : public Program {
 
   absl::Status Run(absl::Span<const CallArgument> arguments,
                    Host& host) const override {
-    absl::InlinedVector<int64_t, 8> symbols(signature_.symbol_count());
+    Symbols symbols(signature_.symbol_count());
     SIROCCO_RETURN_IF_ERROR(
         signature_.Bind(arguments, absl::MakeSpan(symbols)));
     if (const auto clash = FindClash(arguments)) {
@@ -249,10 +254,6 @@ class CompiledProgram final : public Program {
     int alias = -1;
     bool is_written = false;
   };
-  struct Recent {
-    std::vector<int64_t> symbols;
-    std::shared_ptr<const BoundPlan> bound;
-  };
 
   absl::StatusOr<std::unique_ptr<BoundPlan>> Bind(
       absl::Span<const int64_t> symbols) const {
@@ -261,24 +262,10 @@ class CompiledProgram final : public Program {
   }
 
   absl::StatusOr<std::shared_ptr<const BoundPlan>> FindOrBind(
-      absl::Span<const int64_t> symbols) const {
-    {
-      const std::scoped_lock lock(mutex_);
-      for (auto entry = recent_.begin(); entry != recent_.end(); ++entry) {
-        if (entry->symbols != symbols) continue;
-        recent_.splice(recent_.begin(), recent_, entry);
-        return entry->bound;
-      }
-    }
-    SIROCCO_ASSIGN_OR_RETURN(std::shared_ptr<const BoundPlan> bound,
-                             Bind(symbols));
-    std::list<Recent> evicted;  // Destroyed after the lock is let go.
-    const std::scoped_lock lock(mutex_);
-    recent_.push_front({{symbols.begin(), symbols.end()}, bound});
-    if (recent_.size() > kMaxBoundPlans) {
-      evicted.splice(evicted.end(), recent_, std::prev(recent_.end()));
-    }
-    return bound;
+      const Symbols& symbols) const {
+    if (auto known = recent_.Find(symbols)) return known;
+    SIROCCO_ASSIGN_OR_RETURN(auto bound, Bind(symbols));
+    return recent_.Insert(symbols, std::move(bound));
   }
 
   // Two inputs that overlap against the graph's promise, by position.
@@ -305,8 +292,7 @@ class CompiledProgram final : public Program {
   std::vector<InputBuffer> inputs_;  // By position.
   bool writes_inputs_ = false;
   std::unique_ptr<const BoundPlan> only_bound_;
-  mutable std::mutex mutex_;
-  mutable std::list<Recent> recent_;  // The last used comes first.
+  mutable SharedLruMap<Symbols, const BoundPlan> recent_{kMaxBoundPlans};
 };
 
 }  // namespace
@@ -331,6 +317,11 @@ absl::Status TryProgram(const Program& program,
     return status;
   }
   return {kMismatch, status.message()};
+}
+
+void ForgetFixedInputs(const Program& program,
+                       absl::Span<const void* const> addresses) {
+  dynamic_cast<const CompiledProgram&>(program).Forget(addresses);
 }
 
 }  // namespace sirocco

@@ -17,4 +17,9 @@ absl::StatusOr<std::unique_ptr<Program>> MakeProgram(
 absl::Status TryProgram(const Program& program,
                         absl::Span<const CallArgument> arguments, Host& host);
 
+// Frees what the program keeps of the fixed inputs that were given at any of
+// these addresses, which other values may then take.
+void ForgetFixedInputs(const Program& program,
+                       absl::Span<const void* const> addresses);
+
 }  // namespace sirocco

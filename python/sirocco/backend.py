@@ -82,6 +82,7 @@ class _Compilation:
         self._tracing = Tracing(is_inference=not torch.is_grad_enabled())
         self._copies_to_inputs = False
         self._weights: list[int] = []  # The places of the inputs that stay fixed.
+        self._program: _native.Program | None = None  # Of the forward graph, if it is whole.
         self._bare: _native.Program | None = None
 
     def compile(self, example_inputs: Sequence[Any]) -> Function:
@@ -112,7 +113,9 @@ class _Compilation:
         if self._break:
             runtime.count_break()
         function = self._bare or _cover_overlap(wrapped, self._module, self._copies_to_inputs)
-        return freezing.keeping_weights(function, self._weights)
+        if self._program is None:
+            return function
+        return freezing.watching_weights(function, self._weights, self._program)
 
     def _forward(
         self, graph: GraphModule, inputs: Sequence[Any], argument_count: int | None = None
@@ -140,6 +143,7 @@ class _Compilation:
         if len(inputs) != argument_count or wrapping.copies_to_inputs:
             self._weights = []  # It trains, or the graph does not show which inputs change.
         program, makes_host_calls = compile_fx(graph, self._name, self._options, self._weights)
+        self._program = program
         program.notes = self._break
         self._copies_to_inputs = wrapping.copies_to_inputs
         if wrapping.does_nothing and not makes_host_calls and len(inputs) == argument_count:

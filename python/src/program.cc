@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "python/src/call.h"
+#include "sirocco/c_cache.h"
 
 namespace sirocco::python {
 namespace {
@@ -68,6 +69,16 @@ nb::object TryRun(const Program& program, nb::handle arguments) {
   const Mismatch mismatch = program.Try(ItemsOf(frozen), results);
   if (mismatch) return nb::str(sirocco_status_message(mismatch.get()));
   return ToList(results);
+}
+
+void Forget(const Program& program, const std::vector<uintptr_t>& addresses) {
+  std::vector<const void*> pointers;
+  pointers.reserve(addresses.size());
+  for (const uintptr_t address : addresses) {
+    pointers.push_back(reinterpret_cast<const void*>(address));
+  }
+  program.runtime().Check(sirocco_program_forget(
+      program.handle(), pointers.data(), pointers.size()));
 }
 
 nb::list Strings(const char* const* strings, size_t count) {
@@ -176,6 +187,7 @@ void BindProgram(nb::module_& module) {
       .def(nb::init<const Builder&, nb::handle>())
       .def("run", &Program::Call)
       .def("try_run", TryRun)
+      .def("forget", Forget)
       .def("__call__",
            [](const Program& program, const nb::args& arguments) {
              return program.Call(arguments);

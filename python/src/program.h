@@ -45,6 +45,7 @@ class Program {
         handle_(handle) {}
 
   const sirocco_program* handle() const { return handle_.get(); }
+  const Runtime& runtime() const { return runtime_; }
   const Wiring& wiring() const { return wiring_; }
 
   // `arguments` is a tuple or a list.

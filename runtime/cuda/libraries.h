@@ -8,7 +8,7 @@
 
 #include "runtime/cuda/gemm.h"
 #include "runtime/cuda/library_plan.h"
-#include "runtime/cuda/lru_map.h"
+#include "runtime/lru_map.h"
 
 namespace sirocco {
 

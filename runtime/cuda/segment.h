@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "runtime/cuda/command_list.h"
-#include "runtime/cuda/lru_map.h"
 #include "runtime/device.h"
+#include "runtime/lru_map.h"
 
 namespace sirocco {
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "runtime/cuda/context.h"
-#include "runtime/cuda/lru_map.h"
 #include "runtime/cuda/replayer.h"
+#include "runtime/lru_map.h"
 
 namespace sirocco {
 

@@ -277,6 +277,19 @@ TEST_F(TracerTest, TheLeastRecentlyUsedVariantIsDropped) {
   EXPECT_EQ(compiles(), before);
 }
 
+TEST_F(TracerTest, AnErrorCitesItsOwnLineAndNotThatOfAnEqualGraph) {
+  const Array index = Array::Of(std::vector<int64_t>{7}, {1});
+  for (const Where at : {Where::current(),  // Each on a line of its own.
+                         Where::current()}) {
+    const Function f = Trace([at](const Inputs& in) {
+      return Call("gather", {in[0], std::vector{in[1]}}, at);
+    });
+    const auto call = [&] { f({Iota({2}), index}); };
+    EXPECT_THAT(call, Fails("index 7", ".cc:" + std::to_string(at.line())));
+  }
+  EXPECT_EQ(runtime_.stats().kernels_compiled, 1);
+}
+
 TEST_F(TracerTest, AFailedStatementRollsBack) {
   const Function f = Trace([](const Inputs& in) {
     EXPECT_THAT([&] { Matmul(in[0], in[0]); }, Fails("matmul"));

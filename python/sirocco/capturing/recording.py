@@ -18,7 +18,7 @@ from sirocco.capturing.tape import Tape
 from sirocco.capturing.variant import Arguments, Form, Keywords, Variant, current_numerics
 from sirocco.errors import Unsupported
 from sirocco.forms import stride_order
-from sirocco.freezing import keeping_weights
+from sirocco.freezing import watching_weights
 from sirocco.options import Options
 
 # Loops are unrolled. A long one that values steer, as in `generate`, seldom takes one path twice.
@@ -196,10 +196,11 @@ class Recording:
         tensors = [i for i, item in enumerate(start.inputs) if isinstance(item, torch.Tensor)]
         places = {i: place for place, i in enumerate(tensors, 1)}  # Among those that are checked.
         check = _torch.tensor_check([(probe, ()), *((start.inputs[i], axes[i]) for i in tensors)])
+        weights = [places[i] for i in tensors if given[i].is_fixed]
         return Variant(
             modes=self._modes + _torch.modes_of({entry.op for entry in self.tape.entries}),
             guard=guard,
-            check_tensors=keeping_weights(check, [places[i] for i in tensors if given[i].is_fixed]),
+            check_tensors=watching_weights(check, weights, program),
             probe=probe,
             program=program,
             effects=effects,

@@ -1,4 +1,5 @@
-// Sirocco's C interface for the disk cache that the environment names.
+// Sirocco's C interface for what is kept to save work: the disk cache that the
+// environment names, and what a program has worked out from its fixed inputs.
 //
 // The conventions and the compatibility rule of c_api.h hold here too.
 #pragma once
@@ -21,6 +22,13 @@ sirocco_status* sirocco_cache_describe(sirocco_writer folder,
                                        sirocco_cache_usage* usage);
 // Removes the entries that were used longest ago, until at most `bytes` remain.
 sirocco_status* sirocco_cache_trim(int64_t bytes);
+
+// Ends the promise of sirocco_builder_fix_input for the tensors whose first
+// elements were at these addresses, and frees what the program kept of them.
+// Call it before their memory takes other values. Calls that are running go on.
+sirocco_status* sirocco_program_forget(const sirocco_program* program,
+                                       const void* const* addresses,
+                                       size_t count);
 
 #ifdef __cplusplus
 }  // extern "C"
