@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/headroom.h"
 #include "kernels/llvm_util.h"
 #include "symbolic/status.h"
 
@@ -98,6 +99,7 @@ void InitializeLlvm() {
 
 absl::StatusOr<std::string> RunLlvm(Module module,
                                     const LlvmPipeline& pipeline) {
+  SIROCCO_RETURN_IF_ERROR(CheckHeadroom());
   InitializeLlvm();
   try {
     SIROCCO_ASSIGN_OR_RETURN(LLVMTargetMachineRef machine,

@@ -2,6 +2,7 @@
 #include <llvm-c/BitReader.h>
 #include <llvm-c/BitWriter.h>
 
+#include <exception>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -36,6 +37,8 @@ Module::Module(Module&& other) noexcept
       failure_(std::move(other.failure_)) {}
 
 Module::~Module() {
+  // LLVM undoes nothing when an exception passes through it, as bad_alloc may.
+  if (std::uncaught_exceptions() > 0) return;
   if (module_ != nullptr) LLVMDisposeModule(module_);
   if (context_ != nullptr) LLVMContextDispose(context_);
 }

@@ -15,8 +15,11 @@ constexpr size_t kAlignment = 64;
 
 // A T with `extra` bytes after it, which saves a second allocation.
 template <typename T>
-T* NewWithTail(size_t extra) {
-  return ::new (::operator new(sizeof(T) + extra)) T;
+absl::StatusOr<T*> NewWithTail(size_t extra) {
+  void* const memory = ::operator new(sizeof(T) + extra, std::nothrow);
+  if (memory != nullptr) return ::new (memory) T;
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "out of memory on the CPU: a tensor needs ", extra, " bytes"));
 }
 
 template <typename T>
@@ -38,9 +41,10 @@ struct Block {
 
 // Its tail is the shape and strides.
 struct Output {
-  static DLManagedTensorVersioned* Of(const TensorRef& tensor) {
-    auto* output =
-        NewWithTail<Output>(2 * tensor.shape.size() * sizeof(int64_t));
+  static absl::StatusOr<DLManagedTensorVersioned*> Of(const TensorRef& tensor) {
+    SIROCCO_ASSIGN_OR_RETURN(
+        Output * output,
+        NewWithTail<Output>(2 * tensor.shape.size() * sizeof(int64_t)));
     output->owner = tensor.owner;
     output->managed = {.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
                        .manager_ctx = output,
@@ -125,7 +129,7 @@ absl::Status ManagedHost::Allocate(TensorRef& tensor) {
   for (const int64_t size : tensor.shape) bytes *= size;
   if (services_.allocate == nullptr && tensor.device.kind == DeviceId::kCpu) {
     size_t room = bytes + kAlignment;
-    auto* block = NewWithTail<Block>(room);
+    SIROCCO_ASSIGN_OR_RETURN(Block * block, NewWithTail<Block>(room));
     void* data = block + 1;
     tensor.data = std::align(kAlignment, bytes, data, room);
     tensor.owner = block;
@@ -141,7 +145,7 @@ absl::Status ManagedHost::Allocate(TensorRef& tensor) {
         embedding_.programs()->runtime().GetDevice(tensor.device));
     SIROCCO_ASSIGN_OR_RETURN(memory, device->Allocate(bytes));
   }
-  auto* block = NewWithTail<Block>(0);
+  SIROCCO_ASSIGN_OR_RETURN(Block * block, NewWithTail<Block>(0));
   tensor.data = memory.get();
   tensor.owner = block;
   block->memory = std::move(memory);
@@ -178,7 +182,7 @@ absl::Status ManagedHost::Return(absl::Span<const TensorRef> outputs) {
   size_t count = 0;
   absl::Cleanup undo = [&] { std::for_each_n(outputs_, count, Output::Drop); };
   for (const TensorRef& output : outputs) {
-    outputs_[count] = Output::Of(output);
+    SIROCCO_ASSIGN_OR_RETURN(outputs_[count], Output::Of(output));
     Retain(output.owner);
     ++count;
   }

@@ -1,36 +1,58 @@
 #include "runtime/kernel_cache.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
+#include <exception>
 #include <new>
 #include <system_error>
 #include <thread>
 
 #include "absl/container/flat_hash_set.h"
+#include "kernels/headroom.h"
+#include "runtime/thread_pool.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
 namespace {
 
+size_t ThreadsFor(size_t kernels) {
+  // A thread's stack, and the heap that malloc reserves for it.
+  constexpr int64_t kThreadBytes = 144 << 20;
+  size_t threads = std::min<size_t>(AffinityCpus(), kernels);
+  while (threads > 1 &&
+         !CheckHeadroom(threads * (kThreadBytes + kCompileBytes)).ok()) {
+    threads /= 2;
+  }
+  return threads;
+}
+
 // The threads end with the compile, so none is left to fight the host's pool.
 void ForEachInParallel(size_t count, absl::FunctionRef<void(size_t)> body) {
-  cpu_set_t cpus;
-  const size_t cores =
-      sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+  const size_t threads = ThreadsFor(count);
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t i = next++; i < count; i = next++) body(i);
   };
   std::vector<std::jthread> helpers;
   try {
-    while (helpers.size() + 1 < std::min(cores, count))
-      helpers.emplace_back(work);
+    while (helpers.size() + 1 < threads) helpers.emplace_back(work);
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
     // The threads that did start finish the job.
   }
   work();
+}
+
+// An exception must not leave one of our threads.
+absl::StatusOr<KernelCache::Code> CompileSafely(
+    const KernelCache::Compiler& compile, const Step& step) {
+  try {
+    SIROCCO_RETURN_IF_ERROR(CheckHeadroom());
+    return compile(step);
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of memory");
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
 }
 
 }  // namespace
@@ -77,13 +99,9 @@ absl::StatusOr<std::vector<KernelCache::Code>> KernelCache::Get(
     Entry& entry = *entries[distinct[job]];
     const std::scoped_lock lock(entry.compiling);
     if (entry.code != nullptr) return;
-    try {
-      absl::StatusOr<Code> code = compile(step);
-      statuses[job] = code.status();
-      if (code.ok()) entry.code = *std::move(code);
-    } catch (const std::bad_alloc&) {
-      statuses[job] = absl::ResourceExhaustedError("out of memory");
-    }
+    absl::StatusOr<Code> code = CompileSafely(compile, step);
+    statuses[job] = code.status();
+    if (code.ok()) entry.code = *std::move(code);
   });
   for (size_t job = 0; job < distinct.size(); ++job) {
     const Step& step = plan.steps[distinct[job]];

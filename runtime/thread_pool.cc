@@ -52,19 +52,19 @@ int LegacyGroupCpus(const std::string& root) {
   return CpusOf(quota, period);
 }
 
-int AffinityCpus() {
-  cpu_set_t mask;
-  // It fails only on a machine with more CPUs than the mask has bits.
-  if (sched_getaffinity(0, sizeof(mask), &mask) != 0) return CPU_SETSIZE;
-  return CPU_COUNT(&mask);
-}
-
 // A futex, unlike a condition variable, has no lock that a fork could strand.
 void Futex(std::atomic<uint32_t>& word, int operation, uint32_t value) {
   syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
 }
 
 }  // namespace
+
+int AffinityCpus() {
+  cpu_set_t mask;
+  // It fails only on a machine with more CPUs than the mask has bits.
+  if (sched_getaffinity(0, sizeof(mask), &mask) != 0) return CPU_SETSIZE;
+  return CPU_COUNT(&mask);
+}
 
 int CpuQuota(const std::string& root) {
   return std::min(

@@ -11,8 +11,10 @@
 
 namespace sirocco {
 
-// The CPUs that this process may keep busy: those of its affinity mask, or
-// fewer if a control group limits its time. Files are read under `root`.
+// The CPUs that the calling thread may run on.
+int AffinityCpus();
+// The CPUs that this process may keep busy: those, or fewer if a control group
+// limits its time. Files are read under `root`.
 int CpuQuota(const std::string& root = "");
 
 // It serves one Run at a time. A caller that finds it busy, like a forked
