@@ -1,7 +1,5 @@
 #include "tests/kernels/codegen_support.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -9,6 +7,7 @@
 
 #include "gtest/gtest.h"
 #include "kernels/cuda/ptx.h"
+#include "tests/support/guarded_memory.h"
 
 namespace sirocco {
 
@@ -89,12 +88,11 @@ double UlpError(double actual, double exact, DType dtype) {
 }
 
 GuardedMemory::GuardedMemory()
-    : begin_(static_cast<uint8_t*>(mmap(nullptr, 3 * kBytes, PROT_NONE,
-                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) +
-             kBytes) {
-  EXPECT_EQ(mprotect(begin_, kBytes, PROT_READ | PROT_WRITE), 0);
-}
+    : begin_(reinterpret_cast<uint8_t*>(
+          MapGuarded(kBytes, GuardedEnd::kFront, 1))) {}
 
-GuardedMemory::~GuardedMemory() { munmap(begin_ - kBytes, 3 * kBytes); }
+GuardedMemory::~GuardedMemory() {
+  UnmapGuarded(reinterpret_cast<std::byte*>(begin_), kBytes);
+}
 
 }  // namespace sirocco

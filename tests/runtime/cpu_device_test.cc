@@ -12,7 +12,7 @@
 #include "runtime/cpu_device_segment.h"
 #include "runtime/thread_pool.h"
 #include "symbolic/status.h"
-#include "tests/support/cpu_backend_host.h"
+#include "tests/support/idle_host.h"
 
 namespace sirocco {
 namespace {
@@ -90,7 +90,7 @@ class CpuDeviceTest : public testing::Test {
     std::vector<void*> pointers;
     for (std::vector<int64_t>& buffer : buffers)
       pointers.push_back(buffer.data());
-    ThreadsOnlyHost host(threads);
+    IdleHost host(threads);
     SIROCCO_ASSIGN_OR_RETURN(auto call, device_->Begin(host, 0));
     return call->Run(*segment_, pointers);
   }
@@ -160,7 +160,7 @@ TEST_F(CpuDeviceTest, ReportsTheFirstFaultAndRunsNothingAfterIt) {
 
 TEST_F(CpuDeviceTest, ReusesIdleArenasUntilTrimmed) {
   ThreadPool threads(1);
-  ThreadsOnlyHost host(threads);
+  IdleHost host(threads);
   auto first = *device().Begin(host, 5000);
   auto second = *device().Begin(host, 5000);
   auto* const arena = static_cast<char*>(first->arena());
@@ -181,7 +181,7 @@ TEST_F(CpuDeviceTest, ReusesIdleArenasUntilTrimmed) {
 
 TEST_F(CpuDeviceTest, ReportsRunningOutOfMemory) {
   ThreadPool threads(1);
-  ThreadsOnlyHost host(threads);
+  IdleHost host(threads);
   for (const int64_t bytes : {int64_t{1} << 55, INT64_MAX}) {
     const absl::Status status = device().Begin(host, bytes).status();
     EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted);

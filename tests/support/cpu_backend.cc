@@ -4,6 +4,7 @@
 
 #include "runtime/cpu_device.h"
 #include "runtime/thread_pool.h"
+#include "tests/support/guarded_device.h"
 
 namespace sirocco {
 namespace {
@@ -13,7 +14,9 @@ class CpuBackend final : public TestBackend {
   CpuBackend(const CpuMachine& machine, int threads)
       : runtime_([machine](DeviceId device)
                      -> absl::StatusOr<std::shared_ptr<Device>> {
-          if (device.kind == DeviceId::kCpu) return MakeCpuDevice(machine);
+          if (device.kind == DeviceId::kCpu) {
+            return WithGuardPages(MakeCpuDevice(machine));
+          }
           return absl::InvalidArgumentError("the CPU backend has no " +
                                             device.ToString());
         }),

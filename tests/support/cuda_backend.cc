@@ -10,34 +10,9 @@
 
 #include "runtime/cpu_device.h"
 #include "symbolic/status.h"
+#include "tests/support/idle_host.h"
 
 namespace sirocco {
-namespace {
-
-// Enough of a host to begin a call that runs nothing.
-class IdleHost final : public Host {
- public:
-  explicit IdleHost(TestBackend& backend) : backend_(backend) {}
-
-  absl::Status Allocate(TensorRef&) override { return Refuse(); }
-  void Release(void*) override {}
-  absl::Status Call(int64_t, absl::Span<const CallArgument>,
-                    absl::Span<TensorRef>) override {
-    return Refuse();
-  }
-  absl::Status Return(absl::Span<const TensorRef>) override { return Refuse(); }
-  ParallelFor& threads() override { return backend_.threads(); }
-  absl::StatusOr<void*> Stream(int) override { return backend_.stream(); }
-
- private:
-  static absl::Status Refuse() {
-    return absl::InternalError("an empty call used its host");
-  }
-
-  TestBackend& backend_;
-};
-
-}  // namespace
 
 bool TestsUseRealGpu() {
   const char* value = std::getenv("SIROCCO_TEST_GPU");
@@ -139,7 +114,7 @@ absl::Status CudaBackend::Synchronize() {
     return absl::InternalError(fake_->error());
   }
   SIROCCO_RETURN_IF_ERROR(context_->Synchronize(stream_));
-  IdleHost host(*this);
+  IdleHost host(threads_, stream_);
   return device_->Begin(host, 0).status();
 }
 

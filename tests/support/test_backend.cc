@@ -1,7 +1,6 @@
 #include "tests/support/test_backend.h"
 
 #include <gtest/gtest.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <cmath>
@@ -13,17 +12,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "symbolic/status.h"
+#include "tests/support/guarded_memory.h"
 #include "tests/support/test_host.h"
 
 namespace sirocco {
 namespace {
-
-constexpr int64_t kPage = 4096;
-constexpr int kGarbage = 0xF5;
-
-int64_t RoundUp(int64_t value, int64_t unit) {
-  return (value + unit - 1) / unit * unit;
-}
 
 // The memory behind one input or overlap group, for each of the two runs.
 struct Storage {
@@ -191,24 +184,13 @@ absl::Status CheckCall(TestBackend& backend, const Program& program,
 
 }  // namespace
 
-// The block ends within 64 bytes of a page that cannot be touched, and Free
-// checks the garbage in between.
 void* TestBackend::Allocate(DeviceId /*device*/, int64_t bytes) {
-  const int64_t usable = RoundUp(bytes, kPage);
-  auto* pages = static_cast<char*>(mmap(nullptr, usable + 2 * kPage, PROT_NONE,
-                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  mprotect(pages + kPage, usable, PROT_READ | PROT_WRITE);
-  std::memset(pages + kPage, kGarbage, usable);
-  return pages + kPage + usable - RoundUp(bytes, 64);
+  return MapGuarded(bytes, GuardedEnd::kBack, /*alignment=*/64);
 }
 
 void TestBackend::Free(DeviceId /*device*/, void* memory, int64_t bytes) {
-  auto* start = static_cast<unsigned char*>(memory);
-  unsigned char* end = start + RoundUp(bytes, 64);
-  EXPECT_EQ(std::count(start + bytes, end, kGarbage), end - start - bytes)
-      << "something wrote past the end of a block of " << bytes << " bytes";
-  const int64_t usable = RoundUp(bytes, kPage);
-  munmap(end - usable - kPage, usable + 2 * kPage);
+  EXPECT_TRUE(UnmapGuarded(static_cast<std::byte*>(memory), bytes))
+      << "something wrote outside a block of " << bytes << " bytes";
 }
 
 void TestBackend::Upload(DeviceId /*device*/, void* to, const void* from,

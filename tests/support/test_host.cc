@@ -1,5 +1,7 @@
 #include "tests/support/test_host.h"
 
+#include <algorithm>
+
 #include "symbolic/status.h"
 
 namespace sirocco {
@@ -29,6 +31,13 @@ std::shared_ptr<std::vector<std::byte>> TestHost::Download(const Block& block) {
     backend_.Download(block.device, bytes->data(), block.data, block.bytes);
   }
   return bytes;
+}
+
+const TestHost::Block* TestHost::FindBlock(const std::byte* address) const {
+  const auto found = std::ranges::find_if(blocks_, [&](const Block& block) {
+    return block.data <= address && address < block.data + block.bytes;
+  });
+  return found != blocks_.end() ? &*found : nullptr;
 }
 
 TestHost::Located TestHost::Locate(const TensorRef& tensor) {

@@ -28,6 +28,8 @@ class TestHost final : public Host {
 
   Block* Upload(DeviceId device, absl::Span<const std::byte> bytes);
   std::shared_ptr<std::vector<std::byte>> Download(const Block& block);
+  // The block that holds that byte, or null.
+  const Block* FindBlock(const std::byte* address) const;
   // A copy of an output of the last call.
   Array Output(size_t position);
   // References that the runtime was given and has not released.

@@ -15,7 +15,7 @@
 #include "runtime/thread_pool.h"
 #include "symbolic/status.h"
 #include "tests/support/cpu_backend.h"
-#include "tests/support/cpu_backend_host.h"
+#include "tests/support/idle_host.h"
 
 namespace sirocco {
 namespace {
@@ -48,7 +48,7 @@ absl::Status RunKernel(const CpuMachine& machine, const Kernel& kernel,
   SIROCCO_ASSIGN_OR_RETURN(launch.kernel, device->Compile(kernel, "kernel"));
   SIROCCO_ASSIGN_OR_RETURN(auto segment, device->Prepare({launch}, {}));
   ThreadPool threads(3);
-  ThreadsOnlyHost host(threads);
+  IdleHost host(threads);
   SIROCCO_ASSIGN_OR_RETURN(auto call, device->Begin(host, 0));
   return call->Run(*segment, pointers);
 }

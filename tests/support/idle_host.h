@@ -1,16 +1,18 @@
-// A host for tests that drive the CPU device without a graph.
+// A host for tests that drive a device without a graph.
 #pragma once
 
 #include "runtime/host.h"
 
 namespace sirocco {
 
-// It lends threads, and refuses all else.
-class ThreadsOnlyHost final : public Host {
+// It lends threads and a stream, and refuses all else.
+class IdleHost final : public Host {
  public:
-  explicit ThreadsOnlyHost(ParallelFor& threads) : threads_(threads) {}
+  explicit IdleHost(ParallelFor& threads, void* stream = nullptr)
+      : threads_(threads), stream_(stream) {}
 
   ParallelFor& threads() override { return threads_; }
+  absl::StatusOr<void*> Stream(int) override { return stream_; }
 
   absl::Status Allocate(TensorRef&) override { return Refusal(); }
   void Release(void*) override {}
@@ -21,14 +23,14 @@ class ThreadsOnlyHost final : public Host {
   absl::Status Return(absl::Span<const TensorRef>) override {
     return Refusal();
   }
-  absl::StatusOr<void*> Stream(int) override { return Refusal(); }
 
  private:
   static absl::Status Refusal() {
-    return absl::UnimplementedError("this host has only threads");
+    return absl::UnimplementedError("this host has only threads and a stream");
   }
 
   ParallelFor& threads_;
+  void* stream_;
 };
 
 }  // namespace sirocco
