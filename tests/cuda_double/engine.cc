@@ -176,7 +176,7 @@ void Launch::Resume(Thread& thread) {
     }
     thread.context = MakeContext(thread.stack, ThreadMain);
   }
-  SwitchContext(&scheduler_, thread.context);
+  VisitFiber(&scheduler_, thread.context, thread.stack);
   if (thread.has_ended) ReleaseStack(thread);
 }
 

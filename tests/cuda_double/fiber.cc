@@ -4,6 +4,12 @@
 
 #include <algorithm>
 
+#include "absl/base/config.h"
+
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+#include <sanitizer/common_interface_defs.h>
+#endif
+
 asm(R"(
   .pushsection .text
   .globl sirocco_switch_context
@@ -38,6 +44,25 @@ void* MakeContext(std::byte* stack_top, void (*entry)()) {
   std::fill_n(frame, kSavedRegisters + 2, nullptr);
   frame[kSavedRegisters] = reinterpret_cast<void*>(entry);
   return static_cast<void*>(frame);
+}
+
+void VisitFiber(void** save, void* resume,
+                [[maybe_unused]] std::byte* stack_top) {
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+  // The calls only note which stack is in use, so this side can make them all.
+  // Fibers share the thread's fake stack, since making one for each is slow.
+  constexpr size_t kBytes = StackPool::kStackBytes / 2;
+  void* fake_stack = nullptr;
+  const void* own_stack = nullptr;
+  size_t own_bytes = 0;
+  __sanitizer_start_switch_fiber(&fake_stack, stack_top - kBytes, kBytes);
+  __sanitizer_finish_switch_fiber(fake_stack, &own_stack, &own_bytes);
+  SwitchContext(save, resume);
+  __sanitizer_start_switch_fiber(&fake_stack, own_stack, own_bytes);
+  __sanitizer_finish_switch_fiber(fake_stack, nullptr, nullptr);
+#else
+  SwitchContext(save, resume);
+#endif
 }
 
 StackPool::~StackPool() {

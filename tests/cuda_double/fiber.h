@@ -13,6 +13,10 @@ void SwitchContext(void** save, void* resume) asm("sirocco_switch_context");
 // A context that calls `entry`, which must not return, on the given stack.
 void* MakeContext(std::byte* stack_top, void (*entry)());
 
+// As SwitchContext, from a thread's own stack to a fiber that will switch back.
+// AddressSanitizer is told of the other stack meanwhile.
+void VisitFiber(void** save, void* resume, std::byte* stack_top);
+
 // Stacks are named by their tops, and each ends in a guard page.
 class StackPool {
  public:

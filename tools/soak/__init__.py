@@ -1,0 +1,1 @@
+"""Checks that memory stays flat while threads call models that come and go."""
