@@ -13,8 +13,8 @@ constexpr int kFewestColumns = 64;
 // Emits the reductions of a panel of columns in one row.
 class PanelEmitter {
  public:
-  PanelEmitter(CpuFunctionBuilder& function, const Pass& pass, const Point& row,
-               Range columns)
+  PanelEmitter(CpuFunctionBuilder& function, const LoopPass& pass,
+               const Point& row, Range columns)
       : function_(function),
         frame_(function.frame()),
         pass_(pass),
@@ -78,7 +78,7 @@ class PanelEmitter {
 
   CpuFunctionBuilder& function_;
   const KernelFrame& frame_;
-  const Pass& pass_;
+  const LoopPass& pass_;
   const VectorAxis narrow_;
   const Point& row_;
   const Range columns_;
@@ -89,7 +89,7 @@ class PanelEmitter {
 
 CpuSchedule ScheduleColumns(const LoopProblem& problem) {
   const Kernel& kernel = problem.kernel;
-  const Pass& pass = problem.passes.inner[0];
+  const LoopPass& pass = problem.passes.inner[0];
   const Sweep sweep(kernel, pass.axis, kFewestColumns);
   const SplitReduction split(problem, sweep, pass.axis,
                              TaskGrid{.rows = kernel.InnerCount()},

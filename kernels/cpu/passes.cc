@@ -30,7 +30,7 @@ class PassPlanner {
     }
     ChooseNodes(passes_.outer, kNever);
     PlaceKeptValues();
-    for (Pass& pass : passes_.inner) Unroll(pass);
+    for (LoopPass& pass : passes_.inner) Unroll(pass);
     Unroll(passes_.outer);
     GroupRows();
     PlanPrefetches();
@@ -40,7 +40,7 @@ class PassPlanner {
  private:
   static constexpr int kNever = -1;
 
-  Pass& InnerPass(size_t index) {
+  LoopPass& InnerPass(size_t index) {
     passes_.inner.resize(std::max(passes_.inner.size(), index + 1));
     return passes_.inner[index];
   }
@@ -50,7 +50,7 @@ class PassPlanner {
     for (size_t id = 0; id < kernel_.nodes.size(); ++id) {
       const Node& node = kernel_.nodes[id];
       if (node.kind != Node::kReduce) continue;
-      Pass& pass = InnerPass(depths[id] - 1);
+      LoopPass& pass = InnerPass(depths[id] - 1);
       pass.reductions.push_back(id);
       pass.sums_floats |= node.op == ScalarOp::kAdd && IsFloat(node.dtype);
     }
@@ -60,7 +60,7 @@ class PassPlanner {
         passes_.outer.stores.push_back(store);
         continue;
       }
-      Pass& earliest = InnerPass(depths[store.value]);
+      LoopPass& earliest = InnerPass(depths[store.value]);
       (kernel_.buffers[store.buffer].loaded ? in_place : earliest.stores)
           .push_back(store);
     }
@@ -70,7 +70,7 @@ class PassPlanner {
     }
   }
 
-  std::vector<NodeId> Roots(const Pass& pass) const {
+  std::vector<NodeId> Roots(const LoopPass& pass) const {
     std::vector<NodeId> roots;
     roots.reserve(pass.reductions.size() + pass.stores.size());
     for (const NodeId id : pass.reductions) {
@@ -101,7 +101,7 @@ class PassPlanner {
     return cycles;
   }
 
-  void ChooseNodes(Pass& pass, int index) {
+  void ChooseNodes(LoopPass& pass, int index) {
     const bool may_keep = kernel_.InnerCount().Hint() <= kMostKeptPoints;
     const std::vector<int> cycles = RecomputeCycles();
     std::vector<bool> needed(kernel_.nodes.size());
@@ -136,12 +136,12 @@ class PassPlanner {
             {static_cast<NodeId>(id), offsets[id]});
       }
     }
-    for (Pass& pass : passes_.inner) {
+    for (LoopPass& pass : passes_.inner) {
       for (KeptValue& kept : pass.restored) kept.offset = offsets[kept.node];
     }
   }
 
-  int Cycles(const Pass& pass) const {
+  int Cycles(const LoopPass& pass) const {
     int cycles = 0;
     for (const NodeId id : pass.nodes) {
       cycles += NodeCycles(kernel_, kernel_.nodes[id], vectorization_);
@@ -149,7 +149,7 @@ class PassPlanner {
     return cycles;
   }
 
-  void Unroll(Pass& pass) const {
+  void Unroll(LoopPass& pass) const {
     constexpr int kCyclesThatHideMaskedStores = 32;
     const int vectors = VectorsInFlight(kernel_, machine_, vectorization_,
                                         pass.nodes, Roots(pass));
@@ -189,7 +189,7 @@ class PassPlanner {
         vectorization_.axis < 0 || fits_cache) {
       return;
     }
-    Pass& pass = passes_.inner[1];
+    LoopPass& pass = passes_.inner[1];
     if (length > kShortRow && Cycles(pass) < kCyclesThatHideMemory) return;
     for (const Node& node : kernel_.nodes) {
       if (node.kind == Node::kLoad && node.operands.empty()) {
@@ -203,7 +203,7 @@ class PassPlanner {
     }
   }
 
-  void AddPrefetch(Pass& pass, int buffer, const Expr& address) const {
+  void AddPrefetch(LoopPass& pass, int buffer, const Expr& address) const {
     const Expr ahead =
         along_rows() ? address.Stride(kernel_.outer_rank - 1).value_or(0) *
                            passes_.rows_at_once.Hint()
@@ -228,7 +228,7 @@ Passes Passes::Of(const Kernel& kernel, const CpuMachine& machine,
   return PassPlanner(kernel, machine, vectorization).Plan();
 }
 
-void Hoist(BodyEmitter& emitter, const Kernel& kernel, const Pass& pass,
+void Hoist(BodyEmitter& emitter, const Kernel& kernel, const LoopPass& pass,
            uint64_t axes) {
   for (const NodeId id : pass.nodes) {
     if ((kernel.nodes[id].axes & axes) == 0) emitter.Emit(id);
@@ -242,7 +242,7 @@ void SetFromVector(BodyEmitter& emitter, const Kernel& kernel, NodeId node,
   emitter.Set(node, varies ? vector : vector.code->Lane(vector, 0));
 }
 
-PassEmitter::PassEmitter(CpuFunctionBuilder& function, const Pass& pass,
+PassEmitter::PassEmitter(CpuFunctionBuilder& function, const LoopPass& pass,
                          Value kept_points)
     : function_(function),
       kernel_(function.frame().kernel),

@@ -23,7 +23,7 @@ struct Prefetch {
   Expr address;
 };
 
-struct Pass {
+struct LoopPass {
   std::vector<NodeId> reductions;
   std::vector<Store> stores;
   std::vector<KeptValue> restored;
@@ -48,8 +48,8 @@ struct Passes {
            inner[0].scan == kNoNode;
   }
 
-  std::vector<Pass> inner;
-  Pass outer;          // The stores per outer point, which come last.
+  std::vector<LoopPass> inner;
+  LoopPass outer;      // The stores per outer point, which come last.
   int kept_bytes = 0;  // Per point.
   // Where lanes run along rows: how many rows make one pass before any makes
   // the next. A short row's work then overlaps the wait for another's
@@ -58,7 +58,7 @@ struct Passes {
 };
 
 // Emits now what a pass computes that does not depend on `axes`.
-void Hoist(BodyEmitter& emitter, const Kernel& kernel, const Pass& pass,
+void Hoist(BodyEmitter& emitter, const Kernel& kernel, const LoopPass& pass,
            uint64_t axes);
 
 // Gives a node the value of a vector, or of one lane if it is the same in all.
@@ -69,7 +69,7 @@ void SetFromVector(BodyEmitter& emitter, const Kernel& kernel, NodeId node,
 class PassEmitter {
  public:
   // The arrays of kept values have `kept_points` elements, if there are any.
-  PassEmitter(CpuFunctionBuilder& function, const Pass& pass,
+  PassEmitter(CpuFunctionBuilder& function, const LoopPass& pass,
               Value kept_points = {});
 
   // One for each of the pass's reductions.
@@ -98,7 +98,7 @@ class PassEmitter {
 
   CpuFunctionBuilder& function_;
   const Kernel& kernel_;
-  const Pass& pass_;
+  const LoopPass& pass_;
   Value scratch_;
   Value kept_points_;
   std::optional<Scanner> scanner_;

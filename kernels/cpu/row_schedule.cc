@@ -21,7 +21,7 @@ Expr KeptPoints(const Kernel& kernel, const VectorAxis& axis) {
 class RowPass {
  public:
   // The row is number `slot` of `slots` that keep values at the same time.
-  RowPass(CpuFunctionBuilder& function, const Pass& pass,
+  RowPass(CpuFunctionBuilder& function, const LoopPass& pass,
           const TaskGrid::Tile& part, Value slot, Value slots)
       : frame_(function.frame()),
         pass_(pass),
@@ -78,7 +78,7 @@ class RowPass {
   }
 
   const KernelFrame& frame_;
-  const Pass& pass_;
+  const LoopPass& pass_;
   const VectorAxis& axis_;
   const TaskGrid::Tile& part_;
   const AxisGroup lines_;
@@ -93,7 +93,7 @@ class GroupResults {
  public:
   explicit GroupResults(const KernelFrame& frame) : frame_(frame) {}
 
-  void Save(const Pass& pass, BodyEmitter& row, Value slot) {
+  void Save(const LoopPass& pass, BodyEmitter& row, Value slot) {
     CodeBuilder& code = frame_.code;
     for (const NodeId id : pass.reductions) {
       const Value result = row.Emit(id);
@@ -121,7 +121,7 @@ void EmitRowByRow(CpuFunctionBuilder& function, const Passes& passes,
   const SplitReduction::Task task = split.TaskOf(function);
   sweep.ForEachRow(
       function, task.outer, [&](BodyEmitter& row, Value number, Range) {
-        for (const Pass& pass : passes.inner) {
+        for (const LoopPass& pass : passes.inner) {
           RowPass(function, pass, task.inner, code.Int(0), code.Int(1))
               .Emit(row);
         }
@@ -138,7 +138,7 @@ void EmitInGroups(CpuFunctionBuilder& function, const Passes& passes,
   frame.code.For(tile.rows.begin, tile.rows.end, slots, [&](Value first) {
     const Range group = {first, frame.code.Min(first + slots, tile.rows.end)};
     GroupResults results(frame);
-    for (const Pass& pass : passes.inner) {
+    for (const LoopPass& pass : passes.inner) {
       sweep.ForEachRow(
           frame, {group, tile.columns},
           [&](BodyEmitter& row, Value number, Range) {

@@ -10,9 +10,10 @@ namespace {
 // All passes go at the width of the narrowest.
 VectorAxis StripAxis(const Passes& passes) {
   if (passes.inner.empty()) return passes.outer.axis;
-  VectorAxis axis = std::ranges::min(passes.inner, {}, [](const Pass& pass) {
-                      return pass.axis.wide;
-                    }).axis;
+  VectorAxis axis =
+      std::ranges::min(passes.inner, {}, [](const LoopPass& pass) {
+        return pass.axis.wide;
+      }).axis;
   axis.masks_leftovers = true;
   return axis;
 }
@@ -48,7 +49,7 @@ int64_t BandWidth(const LoopProblem& problem, const VectorAxis& axis) {
   return std::max<int64_t>(room / column_bytes / axis.wide, 1) * axis.wide;
 }
 
-void EmitPass(CpuFunctionBuilder& function, const Pass& pass,
+void EmitPass(CpuFunctionBuilder& function, const LoopPass& pass,
               const Expr& kept_points, BodyEmitter& strip) {
   const KernelFrame& frame = function.frame();
   const AxisGroup inner(frame.kernel, frame.kernel.inner_axes());
@@ -75,7 +76,7 @@ void EmitPass(CpuFunctionBuilder& function, const Pass& pass,
 
 // With one inner point, a pass may overwrite what the outer stores load.
 void LoadOverwritten(BodyEmitter& strip, const Kernel& kernel,
-                     const Pass& outer) {
+                     const LoopPass& outer) {
   for (const NodeId id : outer.nodes) {
     const Node& node = kernel.nodes[id];
     if (node.kind == Node::kLoad && kernel.buffers[node.buffer].stored) {
@@ -102,7 +103,7 @@ CpuSchedule ScheduleStrips(const LoopProblem& problem) {
                       [&](const Point& point) {
                         BodyEmitter strip = row.At(point, AxisBit(axis.axis));
                         LoadOverwritten(strip, kernel, passes.outer);
-                        for (const Pass& pass : passes.inner) {
+                        for (const LoopPass& pass : passes.inner) {
                           EmitPass(function, pass, kept_points, strip);
                         }
                         strip.EmitStores(passes.outer.stores);

@@ -122,7 +122,7 @@ class TileEmitter {
   }
 
   const KernelFrame& frame_;
-  const Pass& pass_;
+  const LoopPass& pass_;
   const int row_axis_;
   const int block_columns_;
   const absl::Span<const NodeId> loads_;
@@ -136,7 +136,7 @@ class TileEmitter {
 
 CpuSchedule ScheduleTransposed(const LoopProblem& problem) {
   const Kernel& kernel = problem.kernel;
-  const Pass& pass = problem.passes.outer;
+  const LoopPass& pass = problem.passes.outer;
   const int row_axis = problem.vectorization.transposed_axis;
   std::vector<NodeId> loads;
   for (const NodeId id : pass.nodes) {

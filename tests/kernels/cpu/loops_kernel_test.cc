@@ -157,7 +157,7 @@ TEST(CpuLoopsKernelTest, SoftmaxComputesEachExponentialOnce) {
       Passes::Of(kernel, machine, ChooseVectorization(kernel, machine));
   std::vector<int> exponentials;
   exponentials.reserve(passes.inner.size());
-  for (const Pass& pass : passes.inner) {
+  for (const LoopPass& pass : passes.inner) {
     exponentials.push_back(std::ranges::count_if(
         pass.nodes, [&](NodeId id) { return kernel.nodes[id].op == kExp; }));
   }
