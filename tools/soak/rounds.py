@@ -88,5 +88,5 @@ def run_round(number: int, calls: int, sizes: int, pool: ThreadPoolExecutor) -> 
 
     wrong = sum(pool.map(is_wrong, jobs))
     # With any backend, Dynamo holds on to the code that it has traced.
-    torch._dynamo.eval_frame.reset_code(function.__code__)
+    torch._C._dynamo.eval_frame.reset_code(function.__code__)
     return wrong
