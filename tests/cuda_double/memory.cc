@@ -22,6 +22,7 @@ uint64_t WindowOf(uint64_t address) {
 }  // namespace
 
 void FillWithGarbage(std::byte* data, size_t bytes) {
+  if (bytes == 0) return;
   constexpr uint64_t kPattern = 0x7FFB'7FFB'7FFB'7FFB;
   size_t done = std::min(bytes, sizeof(kPattern));
   std::memcpy(data, &kPattern, done);
