@@ -12,11 +12,15 @@ import torch
 from sirocco._torch import Mode
 
 
-def guard_weights_on_every_call() -> None:
-    """Torch 2.11 would miss a new dtype or layout in a weight's `data`, as from `to`."""
+def check_guards_on_every_call() -> None:
+    """Turns off two shortcuts that are on in torch 2.10 and 2.11.
+
+    They miss a new dtype or layout in a weight's `data`, and on Python 3.13.0 a new attribute.
+    """
     from torch._dynamo import config
 
     config.skip_tensor_guards_with_matching_dict_tags = False
+    config.use_recursive_dict_tags_for_guards = False
 
 
 def guard_mode(mode: Mode, is_counted: bool = True) -> None:

@@ -35,7 +35,7 @@ _UNFOLD_INVERSE = torch.ops.aten.unfold_backward.default
 
 # torch.compile imports this module before it traces.
 _torch.pool_without_parity_guards()
-_dynamo.guard_weights_on_every_call()
+_dynamo.check_guards_on_every_call()
 # The wait has an end, since the thread that traces may be waiting for the one that forks.
 _dynamo.make_forks_wait_for_dynamo(seconds=120)
 
