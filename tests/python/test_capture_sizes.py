@@ -45,6 +45,16 @@ def test_1_stays_in_range_and_0_gets_a_variant(device):
     assert compiles(lambda x: (x + 1).sum(0) + 1, calls) == [1, 1, 0, 0, 1, 0]
 
 
+def test_a_size_of_1_that_reorders_the_other_axes_gets_a_variant(device):
+    def function(x):
+        diagonal = x.diagonal(0, 1, 2)
+        return torch.where(diagonal.logical_xor(diagonal) > 0, diagonal[:, None], diagonal[:, None])
+
+    fast = sirocco.capture(function, strict=True)
+    for (x,) in matrices(device, (5, 1, 1), (5, 4, 4), (5, 1, 1), (5, 2, 2)):
+        assert fast(x).stride()[:2] == function(x).stride()[:2]
+
+
 def test_a_branch_on_a_size_guards_a_range(device):
     calls = matrices(device, (2,), (3,), (5,), (6,), (90,), (1,))
     assert compiles(lambda x: x * 2 if x.shape[0] > 5 else x - 1, calls) == [1, 1, 0, 1, 0, 0]

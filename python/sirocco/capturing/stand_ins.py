@@ -184,6 +184,31 @@ def result_layout(shape: Shape, example: Spec, operands: Sequence[Handle]) -> La
     return result_layout(fixed, example, operands)
 
 
+def guard_pointwise_order(shape: Shape, operands: Sequence[Handle]) -> None:
+    """Guards whether each size is 1, where eager might then nest the other axes otherwise.
+
+    Eager sorts the axes by the operands' strides, those of size 1 included. The order is firm if
+    the first operand that has a say orders all axes, or if all lie as in C.
+    """
+    telling = [each for each in operands if len(_moving_axes(each)) > 1]
+    if not telling or (telling[0].rank == len(shape) and _spans(telling[0], shape)):
+        return
+    if sum(not forms.is_one(size) for size in shape) > 2 and not all(map(_lies_as_in_c, telling)):
+        for size in filter(varies, shape):
+            bool(size > 1)
+
+
+def _moving_axes(x: Handle) -> list[int]:
+    return [i for i in range(x.rank) if not forms.is_one(x.shape[i]) and current(x.strides[i])]
+
+
+def _lies_as_in_c(x: Handle) -> bool:
+    """Whether it does so with no gaps, apart from the axes that repeat."""
+    axes = _moving_axes(x)
+    dense = dense_strides([x.shape[axis] for axis in axes], range(len(axes)))
+    return all(forms.agree(x.strides[axis], step) for axis, step in zip(axes, dense, strict=True))
+
+
 def _spans(operand: Handle, shape: Shape) -> bool:
     """Whether an operand's strides say something about every axis that may be longer than 1."""
     return all(

@@ -265,6 +265,8 @@ class Tracer:
             shapes = call.apply_size_rule()
             results = None if shapes is None else _laid_out(examples, shapes, call.operands)
             if results is not None:
+                if torch.Tag.pointwise in call.op.tags and type(results) is Handle:
+                    stand_ins.guard_pointwise_order(results.shape, call.operands)
                 return results
             call.pin()
         return fixed(examples)
