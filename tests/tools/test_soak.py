@@ -10,9 +10,11 @@ from soak.footprint import RESIDENT_SLACK, Footprint, find_growth
 
 def test_a_short_soak_ends_flat():
     path = os.pathsep.join([str(Path(soak.__file__).parents[1]), *sys.path])
+    # With few sizes and one heap, two rounds are enough for every cache to fill.
+    arguments = ["--rounds", "4", "--calls", "1000", "--sizes", "20", "--threads", "4"]
     done = subprocess.run(
-        [sys.executable, "-m", "soak", "--rounds", "4", "--calls", "1000"],
-        env={**os.environ, "PYTHONPATH": path, "SIROCCO_CACHE_MB": "0"},
+        [sys.executable, "-m", "soak", *arguments],
+        env={**os.environ, "PYTHONPATH": path, "SIROCCO_CACHE_MB": "0", "MALLOC_ARENA_MAX": "1"},
         capture_output=True,
         text=True,
         timeout=600,
@@ -22,7 +24,8 @@ def test_a_short_soak_ends_flat():
 
 def test_leaks_of_memory_and_of_code_are_seen():
     before = Footprint.measure()
-    _memory = b"x" * (4 * RESIDENT_SLACK)
+    _memory = mmap.mmap(-1, 4 * RESIDENT_SLACK, flags=mmap.MAP_PRIVATE)
+    _memory.write(b"x" * len(_memory))
     executable = mmap.PROT_READ | mmap.PROT_EXEC
     with mmap.mmap(-1, 8192, flags=mmap.MAP_PRIVATE, prot=executable):
         memory, code = find_growth([before, Footprint.measure()])

@@ -13,7 +13,7 @@ RESIDENT_SLACK = 4 << 20
 
 
 class Footprint(NamedTuple):
-    resident: int  # Bytes.
+    resident: int  # Bytes that come from no file, whose pages the system moves in and out.
     code: int  # Bytes that are executable and come from no file.
 
     @classmethod
@@ -27,7 +27,8 @@ class Footprint(NamedTuple):
             if "x" in permissions and not file:
                 start, end = addresses.split("-")
                 code += int(end, 16) - int(start, 16)
-        return cls(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE, code)
+        _, resident, of_files, *_ = map(int, Path("/proc/self/statm").read_text().split())
+        return cls((resident - of_files) * mmap.PAGESIZE, code)
 
     def __str__(self) -> str:
         return f"{self.resident / 2**20:.1f} MB resident, {self.code >> 10} KB of machine code"

@@ -79,7 +79,15 @@ def test_a_compile_does_not_block_warm_calls(front_end, device, monkeypatch):
     assert_same(other.result(), x.double() * 2)
 
 
-def test_ctrl_c_while_compiling(front_end, device, monkeypatch):
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, usual)
+
+
+def test_ctrl_c_while_compiling(front_end, device, monkeypatch, interruptible):
     log, x = [], sample(8, device=device)
     fast = front_end(lambda x, log: (log.append(1), x * 2)[1], strict=False)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
