@@ -10,11 +10,11 @@ from soak.footprint import RESIDENT_SLACK, Footprint, find_growth
 
 def test_a_short_soak_ends_flat():
     path = os.pathsep.join([str(Path(soak.__file__).parents[1]), *sys.path])
-    # With few sizes and one heap, two rounds are enough for every cache to fill.
+    # With few sizes, two rounds are enough for every cache to fill.
     arguments = ["--rounds", "4", "--calls", "1000", "--sizes", "20", "--threads", "4"]
     done = subprocess.run(
         [sys.executable, "-m", "soak", *arguments],
-        env={**os.environ, "PYTHONPATH": path, "SIROCCO_CACHE_MB": "0", "MALLOC_ARENA_MAX": "1"},
+        env={**os.environ, "PYTHONPATH": path, "SIROCCO_CACHE_MB": "0"},
         capture_output=True,
         text=True,
         timeout=600,

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 import sirocco
-from soak.footprint import Footprint, find_growth
+from soak.footprint import Footprint, find_growth, use_one_heap
 from soak.rounds import run_round
 
 
@@ -26,6 +26,7 @@ def main() -> int:
         parser.error("it takes at least two rounds, and one call, size and thread")
 
     faulthandler.enable()
+    use_one_heap()
     # In eager, oneDNN makes machine code for each size, and keeps it.
     torch.backends.mkldnn.set_flags(False)
     footprints, wrong = [], 0

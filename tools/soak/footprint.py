@@ -10,6 +10,12 @@ from typing import NamedTuple
 
 # The heaps of Python and malloc settle slowly, and Dynamo keeps a little of each compile.
 RESIDENT_SLACK = 4 << 20
+_M_ARENA_MAX = -8
+
+
+def use_one_heap() -> None:
+    """With a heap for each thread, the gaps in them wander by more than the slack."""
+    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 class Footprint(NamedTuple):
