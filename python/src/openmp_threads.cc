@@ -31,7 +31,9 @@ OpenMpThreads::OpenMpThreads(const std::string& library) {
   void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   if (handle == nullptr) return;
   Find(handle, "omp_get_thread_num", thread_index_);
-  if (thread_index_ != nullptr) Find(handle, "GOMP_parallel", parallel_);
+  Find(handle, "omp_get_num_procs", core_count_);
+  if (thread_index_ != nullptr && core_count_ != nullptr)
+    Find(handle, "GOMP_parallel", parallel_);
   dlclose(handle);
 }
 
@@ -41,8 +43,14 @@ void OpenMpThreads::Run(int threads, void (*worker)(void*, int32_t),
     worker(job, 0);
     return;
   }
-  Region region = {worker, job, thread_index_};
-  parallel_(RunRegion, &region, threads, 0);
+  const int busy = busy_.fetch_add(threads);
+  if (busy > 0 && busy + threads > core_count_()) {
+    worker(job, 0);
+  } else {
+    Region region = {worker, job, thread_index_};
+    parallel_(RunRegion, &region, threads, 0);
+  }
+  busy_ -= threads;
 }
 
 }  // namespace sirocco::python
