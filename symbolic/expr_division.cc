@@ -61,36 +61,17 @@ Division LongDivide(Expr dividend, const Expr& divisor) {
   return result;
 }
 
-// A product of axes and its stride, a polynomial in symbols.
-struct Group {
-  Expr moving;
-  Expr stride;
-};
-
-std::vector<Group> GroupByAxes(const Expr& expr) {
-  std::vector<Group> groups = {{1, expr.offset()}};
-  for (const Term& term : expr.terms()) {
-    const auto [moving, fixed] = SplitByAxes(term);
-    const Expr key = Expr::Of(moving);
-    auto group = std::find_if(groups.begin(), groups.end(),
-                              [&](const Group& g) { return g.moving == key; });
-    if (group == groups.end()) group = groups.insert(group, {key, 0});
-    group->stride += Expr::Of(fixed);
-  }
-  return groups;
-}
-
 // Takes out the multiples of `divisor`, without making any stride negative.
 Division TakeMultiples(const Expr& dividend, const Expr& divisor) {
   const bool is_monomial = Expr::Of(Leading(divisor)) == divisor;
   Division result;
-  for (const Group& group : GroupByAxes(dividend)) {
+  for (const StridedPart& group : GroupByAxes(dividend)) {
     Division part = LongDivide(group.stride, divisor);
     const bool is_clean = is_monomial || part.remainder == 0 ||
-                          (group.moving == 1 && part.remainder.constant());
+                          (group.position == 1 && part.remainder.constant());
     if (!is_clean) part = {0, group.stride};
-    result.quotient += part.quotient * group.moving;
-    result.remainder += part.remainder * group.moving;
+    result.quotient += part.quotient * group.position;
+    result.remainder += part.remainder * group.position;
   }
   if (divisor.constant()) {
     const Expr wraps =
@@ -122,10 +103,10 @@ struct CommonFactor {
 
 std::optional<CommonFactor> FindCommonFactor(const Expr& dividend,
                                              const Expr& divisor) {
-  for (const Group& group : GroupByAxes(dividend)) {
+  for (const StridedPart& group : GroupByAxes(dividend)) {
     if (group.stride == 0) continue;
     const Expr content = std::gcd(
-        Content(group.stride - (group.moving == 1 ? dividend.offset() : 0)),
+        Content(group.stride - (group.position == 1 ? dividend.offset() : 0)),
         Content(divisor));
     for (const Expr& factor : {group.stride, content}) {
       if (factor == 1 || factor == divisor) continue;
@@ -198,6 +179,18 @@ std::pair<Term, Term> SplitByAxes(const Term& term) {
     (factor->axes != 0 ? moving : fixed).factors.push_back(factor);
   }
   return {moving, fixed};
+}
+
+std::vector<StridedPart> GroupByAxes(const Expr& expr) {
+  std::vector<StridedPart> parts = {{1, expr.offset()}};
+  for (const Term& term : expr.terms()) {
+    const auto [moving, fixed] = SplitByAxes(term);
+    const Expr position = Expr::Of(moving);
+    auto part = std::ranges::find(parts, position, &StridedPart::position);
+    if (part == parts.end()) part = parts.insert(part, {position, 0});
+    part->stride += Expr::Of(fixed);
+  }
+  return parts;
 }
 
 std::optional<Expr> Cofactor(const Expr& expr, const AtomRef& atom) {

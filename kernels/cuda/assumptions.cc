@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "symbolic/expr_algebra.h"
 
 namespace sirocco {
 namespace {
@@ -57,32 +58,6 @@ class MagnitudeBound {
   double greatest_ = 0;
 };
 
-// A part of an address: `stride`, of symbols alone, times `position`.
-struct StridedPart {
-  Expr position;
-  Expr stride;
-};
-
-// The offset is the part whose position is 1.
-std::vector<StridedPart> SplitByPosition(const Expr& address) {
-  std::vector<StridedPart> parts = {{1, address.offset()}};
-  for (const Term& term : address.terms()) {
-    StridedPart part = {1, term.coefficient};
-    for (const AtomRef& factor : term.factors) {
-      (factor->axes == 0 ? part.stride : part.position) *= Expr::Of(factor);
-    }
-    const auto same = absl::c_find_if(parts, [&](const StridedPart& other) {
-      return other.position == part.position;
-    });
-    if (same == parts.end()) {
-      parts.push_back(std::move(part));
-    } else {
-      same->stride += part.stride;
-    }
-  }
-  return parts;
-}
-
 }  // namespace
 
 std::vector<int64_t> SymbolHints(const Kernel& kernel) {
@@ -133,7 +108,7 @@ void CudaAssumptions::WithdrawPromises() {
 
 int CudaAssumptions::AssumeAlignedRun(int buffer, const Expr& address,
                                       int lanes) {
-  const std::vector<StridedPart> parts = SplitByPosition(address);
+  const std::vector<StridedPart> parts = GroupByAxes(address);
   int64_t elements = std::min(
       lanes, kWidestAccessBytes / ByteSize(kernel_->buffers[buffer].dtype));
   for (const StridedPart& part : parts) {
@@ -197,7 +172,7 @@ int64_t CudaAssumptions::DivisorOfTerms(const Expr& expr) const {
 
 int64_t CudaAssumptions::KnownDivisor(const Expr& expr) const {
   int64_t divisor = kMaxDivisor;
-  for (const StridedPart& part : SplitByPosition(expr)) {
+  for (const StridedPart& part : GroupByAxes(expr)) {
     divisor = std::min(
         divisor, DivisorOfTerms(part.stride) * DivisorOfTerms(part.position));
   }
