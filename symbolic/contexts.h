@@ -37,8 +37,7 @@ struct ContextType {
 // Starts with these types:
 //   no_grad: results stop gradients; with the value false, they do not
 //   autocast(dtype): contractions take that dtype, sums, norms and the like
-//   take
-//     f32, and mixed floats take the widest; with the value false, none do
+//     take f32, and mixed floats take the widest; with false, none do
 class ContextRegistry {
  public:
   ContextRegistry();

@@ -13,7 +13,7 @@
 namespace sirocco {
 
 class InferContext;
-class EvaluateContext;
+struct EvaluateContext;
 
 // How the compiler treats an op.
 enum class OpKind : uint8_t {

@@ -1,8 +1,8 @@
-"""Every use of torch's private names, but for those in _dispatch.py and _dynamo.py.
+"""Every use of torch's private names, but for _dispatch.py's, _dynamo.py's and the purity lists'.
 
 The compiler's modules take seconds to load, so each is imported where it is used. The native
-module reads `torch`, `LIBRARY`, `find_allocator`, `raise_versions`, `reinterpret`, `view` and the
-profiler's three names from here.
+module reads `torch`, `LIBRARY`, `dispatch_mode_count`, `find_allocator`, `raise_versions`,
+`reinterpret`, `set_dynamo_callback`, `view` and the profiler's three names from here.
 """
 
 import contextlib

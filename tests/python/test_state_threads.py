@@ -1,4 +1,4 @@
-"""Observers that nest or run side by side, and what other threads change meanwhile."""
+"""Observers that follow branches, nest, or run side by side."""
 
 import gc
 import random

@@ -1,4 +1,4 @@
-// Pins the oracle to values worked out by hand.
+// Pins the oracle to known values.
 #include "symbolic/interpreter.h"
 
 #include <gmock/gmock.h>

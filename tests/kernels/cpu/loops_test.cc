@@ -29,7 +29,7 @@ CheckOptions Filled(decltype(CheckOptions::fill) fill) {
   return {.fill = std::move(fill)};
 }
 
-// Integer inputs hold indices below `limit`.
+// The input `index_input` holds indices below `limit`.
 CheckOptions IndicesIn(int index_input, int64_t limit) {
   return Filled([=](int input, int64_t address) -> std::optional<double> {
     if (input != index_input) return std::nullopt;
