@@ -2,7 +2,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <functional>
 #include <limits>
 #include <string>
 #include <vector>
@@ -11,14 +10,11 @@
 #include "absl/strings/str_join.h"
 #include "symbolic/builder.h"
 #include "symbolic/status.h"
+#include "tests/kernels/loop_graphs.h"
 #include "tests/support/cpu_backend.h"
 
-namespace sirocco {
+namespace sirocco::loop_graphs {
 namespace {
-
-using Tensors = std::vector<Tensor>;
-using Body = std::function<Tensors(Builder&, const Tensors&)>;
-using List = Argument::List;
 
 struct Sizes {
   std::vector<int64_t> hints;
@@ -37,54 +33,12 @@ CheckOptions IndicesIn(int index_input, int64_t limit) {
   });
 }
 
-Body Reduce(const std::string& op, const List& axes) {
-  return [=](Builder& b, const Tensors& in) {
-    return Tensors{b(op, {in[0], axes})};
-  };
-}
-
-Body AlongAxis(const std::string& op, int axis) {
-  return [=](Builder& b, const Tensors& in) {
-    return Tensors{b(op, {in[0], axis})};
-  };
-}
-
-Tensors BiasGelu(Builder& b, const Tensors& in) {
-  return {b("gelu", {b("add", {in[0], in[1]})})};
-}
-
-Tensors Add(Builder& b, const Tensors& in) {
-  return {b("add", {in[0], in[1]})};
-}
-
-Tensors AddTransposed(Builder& b, const Tensors& in) {
-  return {b("add", {in[0], b("permute", {in[1], List{0, 2, 1}})})};
-}
-
-Tensors ResidualLayerNorm(Builder& b, const Tensors& in) {
-  const Tensor sum = b("add", {in[0], in[1]});
-  return {sum, b("layer_norm", {sum, List{1}, 1e-5, in[2], in[2]})};
-}
-
 class CpuLoopsTest : public testing::TestWithParam<std::tuple<int, int>> {
  protected:
   absl::Status Check(const std::vector<std::string>& types, const Body& body,
                      CheckOptions options = {}, const Sizes& sizes = {}) {
-    Builder builder("test");
-    std::vector<Expr> symbols;
-    symbols.reserve(sizes.hints.size());
-    for (const int64_t hint : sizes.hints) {
-      symbols.push_back(builder.AddSymbol({.hint = hint}));
-    }
-    Tensors inputs(types.size());
-    for (size_t i = 0; i < types.size(); ++i) {
-      SIROCCO_ASSIGN_OR_RETURN(inputs[i],
-                               builder.AddInput(absl::StrCat("x", i),
-                                                TypeOf(types[i], {}, symbols)));
-    }
-    const Tensors outputs = body(builder, inputs);
     SIROCCO_ASSIGN_OR_RETURN(const Graph graph,
-                             std::move(builder).Finish(outputs));
+                             BuildGraph(body, types, sizes.hints));
     options.sizes = sizes.calls;
     options.input_offset = 1;
     return CheckGraph(*backend_, graph, options);
@@ -141,16 +95,16 @@ TEST_P(CpuLoopsTest, TransposedOperands) {
 TEST_P(CpuLoopsTest, Softmax) {
   for (const char* type : {"f32[50,197]", "f32[33,3]", "f32[4,64]",
                            "f32[1,2500]", "bf16[3,45]", "f64[3,45]"}) {
-    Expect({type}, AlongAxis("softmax", 1));
+    Expect({type}, Along("softmax", 1));
   }
-  Expect({"f32[s0,s1]"}, AlongAxis("softmax", 1), {},
+  Expect({"f32[s0,s1]"}, Along("softmax", 1), {},
          {{8, 100}, {{1, 1}, {3, 0}, {5, 31}, {7, 1500}}});
 }
 
 TEST_P(CpuLoopsTest, SoftmaxDownColumns) {
-  Expect({"f32[3,10,37]"}, AlongAxis("softmax", 1));
-  Expect({"f32[70,150]"}, AlongAxis("softmax", 0));
-  Expect({"f32[s0,s1]"}, AlongAxis("softmax", 0), {},
+  Expect({"f32[3,10,37]"}, Along("softmax", 1));
+  Expect({"f32[70,150]"}, Along("softmax", 0));
+  Expect({"f32[s0,s1]"}, Along("softmax", 0), {},
          {{8, 100}, {{1, 1}, {0, 3}, {50, 231}}});
 }
 
@@ -162,8 +116,8 @@ TEST_P(CpuLoopsTest, SoftmaxInPlace) {
 }
 
 TEST_P(CpuLoopsTest, LayerNorm) {
-  Expect({"f32[40,384]", "f32[40,384]", "f32[384]"}, ResidualLayerNorm);
-  Expect({"f16[s0,s1]", "f16[s0,s1]", "f16[s1]"}, ResidualLayerNorm, {},
+  Expect({"f32[40,384]", "f32[40,384]", "f32[384]"}, ResidualNorm);
+  Expect({"f16[s0,s1]", "f16[s0,s1]", "f16[s1]"}, ResidualNorm, {},
          {{8, 100}, {{2, 3}, {5, 1100}}});
   Expect({"f32[6,5,37]"}, [](Builder& b, const Tensors& in) {
     return Tensors{b("layer_norm", {b("exp", {in[0]}), List{0, 2}, 1e-5})};
@@ -180,7 +134,7 @@ TEST_P(CpuLoopsTest, RowReductions) {
   Expect({"u8[7,77]"}, Reduce("sum", {1}));
   Expect({"i16[7,77]"}, Reduce("amin", {1}));
   Expect({"bool[40,9]"}, Reduce("amin", {1}));
-  Expect({"f32[7,77]"}, AlongAxis("argmax", 1));
+  Expect({"f32[7,77]"}, Along("argmax", 1));
 }
 
 TEST_P(CpuLoopsTest, ColumnReductions) {
@@ -223,18 +177,14 @@ TEST_P(CpuLoopsTest, ReductionsKeepNanAndInfinity) {
 }
 
 TEST_P(CpuLoopsTest, Scans) {
-  Expect({"f32[50,301]"}, AlongAxis("cumsum", 1));
-  Expect({"f32[50,301]"}, AlongAxis("cumsum", 0));
-  Expect({"i64[77]"}, AlongAxis("cumsum", 0));
-  Expect({"i32[3,21]"}, AlongAxis("cumprod", 1));
-  Expect({"f32[11,9]"}, AlongAxis("cumprod", 1));
-  Expect({"f64[9]"}, AlongAxis("cumprod", 0));
-  Expect({"bf16[s0,s1]"}, AlongAxis("cumsum", 1), {},
+  Expect({"f32[50,301]"}, Along("cumsum", 1));
+  Expect({"f32[50,301]"}, Along("cumsum", 0));
+  Expect({"i64[77]"}, Along("cumsum", 0));
+  Expect({"i32[3,21]"}, Along("cumprod", 1));
+  Expect({"f32[11,9]"}, Along("cumprod", 1));
+  Expect({"f64[9]"}, Along("cumprod", 0));
+  Expect({"bf16[s0,s1]"}, Along("cumsum", 1), {},
          {{2, 100}, {{1, 1}, {2, 0}, {3, 45}}});
-}
-
-Tensors Gather(Builder& b, const Tensors& in) {
-  return {b("gather", {in[0], List{in[1]}})};
 }
 
 Body Scatter(bool accumulate, const char* combine = "add") {
@@ -296,4 +246,4 @@ INSTANTIATE_TEST_SUITE_P(Machines, CpuLoopsTest,
                          NameOf);
 
 }  // namespace
-}  // namespace sirocco
+}  // namespace sirocco::loop_graphs

@@ -381,15 +381,8 @@ class CudaContractionsTest : public testing::Test {
     return CheckGraph(*backend_, graph, options);
   }
 
-  // Of each kernel.
   std::vector<std::string> Ptx(const Case& test) {
-    absl::StatusOr<Graph> graph = Build(test);
-    if (!graph.ok()) return {graph.status().ToString()};
-    const auto explained = backend_->runtime().Explain(*std::move(graph));
-    if (!explained.ok()) return {explained.status().ToString()};
-    std::vector<std::string> code;
-    for (const auto& kernel : explained->kernels) code.push_back(kernel.code);
-    return code;
+    return PtxOfKernels(*backend_, test);
   }
 
   int64_t LibraryCalls() {

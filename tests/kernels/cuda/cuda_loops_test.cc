@@ -4,21 +4,21 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <functional>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "symbolic/builder.h"
 #include "symbolic/status.h"
 #include "tests/kernels/cuda/case_graph.h"
+#include "tests/kernels/loop_graphs.h"
 
-namespace sirocco {
+namespace sirocco::loop_graphs {
 namespace {
 
 using testing::HasSubstr;
 using testing::Not;
-using List = Argument::List;
 
 constexpr int kDoubleMultiprocessors = 4;
 
@@ -36,18 +36,6 @@ struct Case {
 
 void PrintTo(const Case& test, std::ostream* out) { *out << test.name; }
 
-Body Reduce(const std::string& op, const List& axes) {
-  return [=](Builder& b, const Tensors& in) {
-    return Tensors{b(op, {in[0], axes})};
-  };
-}
-
-Body Along(const std::string& op, int axis) {
-  return [=](Builder& b, const Tensors& in) {
-    return Tensors{b(op, {in[0], axis})};
-  };
-}
-
 Body InPlace(const Body& body) {
   return [=](Builder& b, const Tensors& in) {
     b("copy_", {in[0], body(b, in)[0]});
@@ -62,14 +50,6 @@ Body Scatter(bool accumulate, const char* combine = "add") {
   };
 }
 
-Tensors Add(Builder& b, const Tensors& in) {
-  return {b("add", {in[0], in[1]})};
-}
-
-Tensors BiasGelu(Builder& b, const Tensors& in) {
-  return {b("gelu", {Add(b, in)[0]})};
-}
-
 Tensors Compare(Builder& b, const Tensors& in) {
   return {b("lt", {in[0], in[1]}), b("cast", {in[0], DType::kF64})};
 }
@@ -82,26 +62,13 @@ Tensors AddEveryOther(Builder& b, const Tensors& in) {
   return {b("add", {in[0], b("slice", {in[1], 1, 1, 128, 2})})};
 }
 
-Tensors AddTransposed(Builder& b, const Tensors& in) {
-  return {b("add", {in[0], b("permute", {in[1], List{0, 2, 1}})})};
-}
-
 // Only every fourth row of the transposed operand is aligned.
 Tensors AddTransposedSlice(Builder& b, const Tensors& in) {
   return AddTransposed(b, {in[0], b("slice", {in[1], 2, 0, 32})});
 }
 
-Tensors Gather(Builder& b, const Tensors& in) {
-  return {b("gather", {in[0], List{in[1]}})};
-}
-
 Tensors NormOfGathered(Builder& b, const Tensors& in) {
   return {b("rms_norm", {Gather(b, in)[0], List{1}, 1e-5})};
-}
-
-Tensors ResidualNorm(Builder& b, const Tensors& in) {
-  const Tensor sum = Add(b, in)[0];
-  return {sum, b("layer_norm", {sum, List{1}, 1e-5, in[2], in[2]})};
 }
 
 Tensors BatchNorm(Builder& b, const Tensors& in) {
@@ -299,13 +266,7 @@ class CudaLoopsTest : public testing::Test {
   }
 
   std::string Ptx(const Case& test) {
-    absl::StatusOr<Graph> graph = Build(test);
-    if (!graph.ok()) return graph.status().ToString();
-    const auto explained = backend_->runtime().Explain(*std::move(graph));
-    if (!explained.ok()) return explained.status().ToString();
-    std::string code;
-    for (const auto& kernel : explained->kernels) code += kernel.code;
-    return code;
+    return absl::StrJoin(PtxOfKernels(*backend_, test), "");
   }
 
   void ExpectRight(const Case& test) {
@@ -414,4 +375,4 @@ TEST_F(CudaLoopsTest, StaticSizesCompileOneFunction) {
 }
 
 }  // namespace
-}  // namespace sirocco
+}  // namespace sirocco::loop_graphs
