@@ -10,7 +10,7 @@
 #include "tests/support/cuda_backend.h"
 
 // Last, since it has names such as Tensor too.
-#include "sirocco/sirocco.h"
+#include "tests/runtime/c_api_support.h"
 
 namespace sirocco::api {
 namespace {
@@ -19,11 +19,6 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
-using ::testing::ThrowsMessage;
-
-Array Filled(int64_t size, float value) {
-  return Array::Of(std::vector(size, value), {size});
-}
 
 struct Lender {
   static Lender& Of(void* context) { return *static_cast<Lender*>(context); }
@@ -74,8 +69,7 @@ TEST(ServicesTest, TheHostsMemoryAndThreadsServeAndNothingLeaks) {
     EXPECT_EQ(lender.peak, 6);
     EXPECT_GT(lender.jobs, 0);
     lender.budget = 5;
-    EXPECT_THAT([&] { f({Filled(1 << 16, 0)}); },
-                ThrowsMessage<Error>(HasSubstr("full")));
+    EXPECT_THAT([&] { f({Filled(1 << 16, 0)}); }, Fails("full"));
     EXPECT_EQ(lender.live, 0);
     outputs = f({Filled(1 << 16, 10)});
   }
@@ -96,13 +90,12 @@ TEST(ServicesTest, AnOpsFailureEndsTheCallAndItsContextIsFreed) {
         .infer = [](const Inputs&) { return std::vector<HostOp::Result>(1); },
         .run = [token](auto...) { throw Error("no luck"); }};
     runtime.AddOp(op);
-    EXPECT_THAT([&] { runtime.AddOp(op); },
-                ThrowsMessage<Error>(HasSubstr("already added")));
+    EXPECT_THAT([&] { runtime.AddOp(op); }, Fails("already added"));
     const Function f(runtime, "f",
                      [token](const Tracer& tracer, const Inputs&) {
                        return tracer.CallHost("broken", {});
                      });
-    EXPECT_THAT([&] { f({}); }, ThrowsMessage<Error>(HasSubstr("no luck")));
+    EXPECT_THAT([&] { f({}); }, Fails("no luck"));
   }
   EXPECT_EQ(lender.live, 0);
   EXPECT_EQ(token.use_count(), 1);
@@ -161,8 +154,7 @@ TEST(CallableTest, CompilesLazilyAndOncePerStructureAndOptions) {
               Each(-3));
   Build(runtime, "first", 2, true)({Filled(2, 1)});
   EXPECT_EQ(runtime.stats().graphs_compiled, 3);
-  EXPECT_THAT([&] { first({}); },
-              ThrowsMessage<Error>(HasSubstr("got 0 arguments; expected 1")));
+  EXPECT_THAT([&] { first({}); }, Fails("got 0 arguments; expected 1"));
 }
 
 TEST(CallableTest, NothingHasSizeZeroAndGivesNoValues) {

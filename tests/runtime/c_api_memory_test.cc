@@ -8,6 +8,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sirocco/sirocco.h"
+#include "tests/runtime/c_api_support.h"
 
 namespace sirocco::api {
 namespace {
@@ -21,8 +22,6 @@ using ::testing::Throws;
 // More than any address space, when squared.
 constexpr int64_t kHuge = int64_t{1} << 23;
 
-Array Ones(int64_t size) { return Array::Of(std::vector(size, 1.0F), {size}); }
-
 Tensor Outer(const Tensor& x) { return x.Reshape({x.size(0), 1}) * x; }
 
 auto RunsOutOfMemory() {
@@ -32,10 +31,10 @@ auto RunsOutOfMemory() {
 }
 
 void ExpectRecovery(const Function& f, float (*expected)(float size)) {
-  for (const int size : {2, 3}) f({Ones(size)});
+  for (const int size : {2, 3}) f({Filled(size)});
   for (const int size : {3, 40}) {
-    EXPECT_THAT([&] { f({Ones(kHuge)}); }, RunsOutOfMemory());
-    EXPECT_THAT(f({Ones(size)})[0].ToVector<float>(), Each(expected(size)));
+    EXPECT_THAT([&] { f({Filled(kHuge)}); }, RunsOutOfMemory());
+    EXPECT_THAT(f({Filled(size)})[0].ToVector<float>(), Each(expected(size)));
   }
 }
 
@@ -82,9 +81,9 @@ TEST(OutOfMemoryTest, ForACompile) {
   });
   {
     const AddressLimit limit(48 << 20);
-    EXPECT_THAT([&] { f({Ones(5)}); }, RunsOutOfMemory());
+    EXPECT_THAT([&] { f({Filled(5)}); }, RunsOutOfMemory());
   }
-  EXPECT_THAT(f({Ones(5)})[0].ToVector<float>(), Each(5));
+  EXPECT_THAT(f({Filled(5)})[0].ToVector<float>(), Each(5));
 }
 
 }  // namespace

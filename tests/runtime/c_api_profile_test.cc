@@ -10,6 +10,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sirocco/sirocco.h"
+#include "tests/runtime/c_api_support.h"
 
 namespace sirocco::api {
 namespace {
@@ -21,10 +22,6 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 using ::testing::SizeIs;
-
-Array Filled(int64_t count, float value = 1) {
-  return Array::Of(std::vector<float>(count, value), {count});
-}
 
 std::vector<json> EventsOf(Profile& profile, const std::string& kind) {
   const json trace = json::parse(profile.Trace());

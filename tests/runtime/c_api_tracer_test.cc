@@ -9,6 +9,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sirocco/sirocco.h"
+#include "tests/runtime/c_api_support.h"
 
 namespace sirocco::api {
 namespace {
@@ -18,7 +19,6 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
-using ::testing::ThrowsMessage;
 using Floats = std::vector<float>;
 
 // 0, 1, 2 and so on.
@@ -29,17 +29,8 @@ Array Iota(std::vector<int64_t> shape) {
   return Array::Of(std::move(elements), std::move(shape));
 }
 
-Array Vector(const Floats& elements) {
-  return Array::Of(elements, {std::ssize(elements)});
-}
-
 Floats First(const std::vector<Array>& outputs) {
   return outputs.at(0).ToVector<float>();
-}
-
-template <typename... Parts>
-auto Fails(const Parts&... parts) {
-  return ThrowsMessage<Error>(AllOf(HasSubstr(parts)...));
 }
 
 class TracerTest : public ::testing::Test {

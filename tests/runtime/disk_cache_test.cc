@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <thread>
@@ -15,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/cpu_device.h"
 #include "symbolic/graph_parser.h"
+#include "tests/runtime/scratch.h"
 #include "tests/support/cpu_backend.h"
 #include "tests/support/cuda_backend.h"
 #include "tests/support/random_graph.h"
@@ -29,10 +29,7 @@ using testing::Optional;
 
 class DiskCacheTest : public testing::Test {
  protected:
-  DiskCacheTest() { mkdtemp(root_.data()); }
-  ~DiskCacheTest() override { fs::remove_all(root_); }
-
-  fs::path folder() const { return fs::path(root_) / "cache"; }
+  fs::path folder() const { return scratch_ / "cache"; }
   DiskCache Open(int64_t bytes = 64 << 20) const {
     return DiskCache({.cache_dir = folder(), .cache_bytes = bytes});
   }
@@ -58,7 +55,7 @@ class DiskCacheTest : public testing::Test {
     return backend;
   }
 
-  std::string root_ = testing::TempDir() + "cache-XXXXXX";
+  const Scratch scratch_;
 };
 
 TEST_F(DiskCacheTest, KeepsEntriesApartByEveryPartOfTheKey) {
@@ -72,9 +69,9 @@ TEST_F(DiskCacheTest, KeepsEntriesApartByEveryPartOfTheKey) {
 TEST_F(DiskCacheTest, AFileUnderAnotherKeysNameIsAMiss) {
   Open().For("a").Store({"a"});
   const fs::path first = Files()[0];
-  fs::rename(first, root_ + "/a");
+  fs::rename(first, scratch_ / "a");
   Open().For("b").Store({"b"});
-  fs::rename(root_ + "/a", Files()[0]);
+  fs::rename(scratch_ / "a", Files()[0]);
   EXPECT_EQ(Open().For("b").Load(), std::nullopt);
 }
 
@@ -122,7 +119,7 @@ TEST_F(DiskCacheTest, DoesNotTrustWhatOthersCouldHaveWritten) {
 TEST_F(DiskCacheTest, WorksReadOnlyForAnotherUser) {
   const DiskCache cache = Open();
   fs::create_directory(folder());
-  fs::permissions(root_, fs::perms{0755});
+  fs::permissions(folder().parent_path(), fs::perms{0755});
   fs::permissions(folder(), fs::perms{0755});
   cache.For("baked").Store({"code"});
   fs::permissions(folder(), fs::perms{0555});

@@ -11,6 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include "tests/runtime/scratch.h"
+
 namespace sirocco {
 namespace {
 
@@ -70,8 +72,6 @@ TEST(ThreadPoolTest, WorksAndEndsInAForkedChild) {
 
 class CpuQuotaTest : public testing::Test {
  protected:
-  ~CpuQuotaTest() override { std::filesystem::remove_all(root_); }
-
   void Write(const std::string& path, const std::string& text) const {
     const std::filesystem::path file = root_ + path;
     std::filesystem::create_directories(file.parent_path());
@@ -80,8 +80,8 @@ class CpuQuotaTest : public testing::Test {
   int Quota() const { return CpuQuota(root_); }
 
  private:
-  const std::string root_ =
-      testing::TempDir() + "cpu_quota_" + std::to_string(getpid());
+  const Scratch scratch_;
+  const std::string root_ = scratch_ / "root";
 };
 
 TEST_F(CpuQuotaTest, TakesTheTightestOfTheGroupsAbove) {

@@ -3,17 +3,11 @@
 #include <numeric>
 #include <random>
 
+#include "runtime/files/byte_layout.h"
 #include "symbolic/status.h"
 
 namespace sirocco {
 namespace {
-
-std::vector<int64_t> RowMajorStrides(const std::vector<int64_t>& shape) {
-  std::vector<int64_t> strides(shape.size());
-  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(),
-                      int64_t{1}, std::multiplies<>());
-  return strides;
-}
 
 // The owner of every tensor that a call sees is a GpuTensor.
 GpuTensor FromRef(const TensorRef& ref) {

@@ -10,11 +10,11 @@
 #include "gtest/gtest.h"
 #include "runtime/c_api_internal.h"
 #include "symbolic/graph_parser.h"
-#include "tests/runtime/files/scratch.h"
+#include "tests/runtime/scratch.h"
 #include "tests/support/cuda_backend.h"
 
 // Last, since it has names such as Tensor too.
-#include "sirocco/sirocco.h"
+#include "tests/runtime/c_api_support.h"
 
 namespace sirocco::api {
 namespace {
@@ -22,12 +22,6 @@ namespace {
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using ::testing::ThrowsMessage;
-
-Array Vector(std::vector<float> elements) {
-  const int64_t count = std::ssize(elements);
-  return Array::Of(std::move(elements), {count});
-}
 
 // Another layout over the elements of `base`.
 Array View(const Array& base, std::vector<int64_t> shape,
@@ -45,11 +39,6 @@ Array View(const Array& base, std::vector<int64_t> shape,
 
 std::vector<float> First(const NamedArrays& outputs) {
   return outputs[0].ToVector<float>();
-}
-
-template <typename... Pieces>
-auto Refuses(const Pieces&... pieces) {
-  return ThrowsMessage<Error>(AllOf(HasSubstr(pieces)...));
 }
 
 class FilesTest : public testing::Test {
@@ -120,11 +109,11 @@ TEST_F(FilesTest, KeepsNamesSizesAndOrigins) {
   sirocco_program_free(program);
 
   EXPECT_THAT([&] { model({Vector({1}), 1}); },
-              Refuses("fits no variant", "'x' is f32[1]; expected f32[s0,2]"));
-  EXPECT_THAT([&] { model({row}); }, Refuses("'shift' is missing"));
-  EXPECT_THAT([&] { model({row, 1, 2}); }, Refuses("too many", "(x, shift)"));
-  EXPECT_THAT([&] { model({row, {"z", 1}}); }, Refuses("no variant takes 'z'"));
-  EXPECT_THAT([&] { model({row, {"x", row}}); }, Refuses("got 'x' twice"));
+              Fails("fits no variant", "'x' is f32[1]; expected f32[s0,2]"));
+  EXPECT_THAT([&] { model({row}); }, Fails("'shift' is missing"));
+  EXPECT_THAT([&] { model({row, 1, 2}); }, Fails("too many", "(x, shift)"));
+  EXPECT_THAT([&] { model({row, {"z", 1}}); }, Fails("no variant takes 'z'"));
+  EXPECT_THAT([&] { model({row, {"x", row}}); }, Fails("got 'x' twice"));
 }
 
 TEST_F(FilesTest, KeepsRequirementsThatNoStatementImplies) {
@@ -136,7 +125,7 @@ TEST_F(FilesTest, KeepsRequirementsThatNoStatementImplies) {
     return %y })");
   EXPECT_THAT(model.info().coverage, HasSubstr("only if (s0 % 2) == 0"));
   EXPECT_THAT(First(model({Vector({1, 2})})), ElementsAre(-1, -2));
-  EXPECT_THAT([&] { model({Vector({1})}); }, Refuses("n must be even"));
+  EXPECT_THAT([&] { model({Vector({1})}); }, Fails("n must be even"));
 }
 
 TEST_F(FilesTest, CopiesArgumentsThatHaveOtherStrides) {
@@ -154,7 +143,7 @@ TEST_F(FilesTest, CopiesArgumentsThatHaveOtherStrides) {
   const Model writes = SaveAndLoad(
       "graph { input %x: f32[2] %y = neg(%x) copy_(%x, %y) return }");
   EXPECT_THAT([&] { writes({View(base, {2}, {2})}); },
-              Refuses("is f32[2] strides[2]; expected f32[2]"));
+              Fails("is f32[2] strides[2]; expected f32[2]"));
 }
 
 TEST_F(FilesTest, StoresSharedMemoryOnceAndLeavesOutIdleWeights) {
@@ -214,7 +203,7 @@ Function Branching(const Runtime& runtime, const Weight& weight) {
 TEST_F(FilesTest, SavesATracedFunctionWithItsBranches) {
   const Weight weight("w", Vector({2}));
   const Function f = Branching(runtime_, weight);
-  EXPECT_THAT([&] { Save(f, path_); }, Refuses("until it is called"));
+  EXPECT_THAT([&] { Save(f, path_); }, Fails("until it is called"));
   f({Vector({1})});
   f({Vector({1, 2})});
   EXPECT_THAT(Save(f, path_, {{"x"}, {"y"}}),
@@ -222,7 +211,7 @@ TEST_F(FilesTest, SavesATracedFunctionWithItsBranches) {
                     HasSubstr("refused if the value read is not true")));
   const Model positive(runtime_, path_);
   const Array x = Vector({-1, -2, -3});
-  EXPECT_THAT([&] { positive({x}); }, Refuses("variant 1: the value read"));
+  EXPECT_THAT([&] { positive({x}); }, Fails("variant 1: the value read"));
   EXPECT_THAT(x.ToVector<float>(), ElementsAre(-1, -2, -3));
 
   f({Vector({-1, -2})});
@@ -289,7 +278,7 @@ TEST_F(FilesTest, RunsOnAnotherDevice) {
   const Array y = model({move_to(gpu, Vector({1, 2, 3}))})[0];
   EXPECT_EQ(y.dl().device.device_type, kDLCUDA);
   EXPECT_THAT(move_to(kCpu, y).ToVector<float>(), ElementsAre(2, 4, 6));
-  EXPECT_THAT([&] { model({x}); }, Refuses("expected f32[s0] cuda:0"));
+  EXPECT_THAT([&] { model({x}); }, Fails("expected f32[s0] cuda:0"));
 
   // And back, with a weight that is on the GPU when it is saved.
   const Weight remote("w", y);
@@ -353,7 +342,7 @@ TEST_F(FilesTest, AFailedSaveLeavesTheOldFile) {
       "graph { input %w: f32[9000] %y = neg(%w) return %y }";
   WriteFile(path_, "old");
   EXPECT_THAT([&] { SaveAndLoad(kText, {{0, Vector({1})}}); },
-              Refuses("'w' is not f32[9000]"));
+              Fails("'w' is not f32[9000]"));
   EXPECT_THAT(
       [&] {
         SaveAndLoad(R"(graph {
@@ -362,7 +351,7 @@ TEST_F(FilesTest, AFailedSaveLeavesTheOldFile) {
           %z: f32[1] = host_call(1, [%y], "sort") at "model.py":5
           return %z })");
       },
-      Refuses("shuffle at model.py:4", "sort at model.py:5"));
+      Fails("shuffle at model.py:4", "sort at model.py:5"));
 
   // As when the disk fills.
   rlimit usual = {};
@@ -390,7 +379,7 @@ TEST_F(FilesTest, RefusesANewerVersion) {
   bytes[bytes.find(key) + key.size()] = '9';
   WriteFile(path_, bytes);
   EXPECT_THAT([&] { Model(runtime_, path_); },
-              Refuses("version 9 of the format", "a newer Sirocco"));
+              Fails("version 9 of the format", "a newer Sirocco"));
 }
 
 TEST_F(FilesTest, RefusesEveryTruncationAndEveryChangeOfTheProgram) {
@@ -402,14 +391,13 @@ TEST_F(FilesTest, RefusesEveryTruncationAndEveryChangeOfTheProgram) {
   const auto load = [&] { Model(runtime_, path_); };
   for (size_t size = 0; size < whole.size(); size += 3) {
     WriteFile(path_, whole.substr(0, size));
-    ASSERT_THAT(load,
-                Refuses(path_, size > 8 ? "truncated" : "does not start"));
+    ASSERT_THAT(load, Fails(path_, size > 8 ? "truncated" : "does not start"));
   }
   for (size_t place = start; place < start + program_bytes; place += 3) {
     std::string bytes = whole;
     bytes[place] ^= 1;
     WriteFile(path_, bytes);
-    ASSERT_THAT(load, Refuses(path_, "corrupted"));
+    ASSERT_THAT(load, Fails(path_, "corrupted"));
   }
 }
 
@@ -425,9 +413,9 @@ TEST_F(FilesTest, SafetensorsRoundTrip) {
               ElementsAre(2, 5, 1, 4, 0, 3));
   EXPECT_THAT(read["scalar"].ToVector<int64_t>(), ElementsAre(-4));
   EXPECT_EQ(read["empty"].shape()[1], 5);
-  EXPECT_THAT([&] { Model(runtime_, path_); }, Refuses(path_, "no Sirocco"));
+  EXPECT_THAT([&] { Model(runtime_, path_); }, Fails(path_, "no Sirocco"));
   EXPECT_THAT([&] { WriteSafetensors(path_, {{"a", base}, {"a", base}}); },
-              Refuses("'a'", "taken"));
+              Fails("'a'", "taken"));
 }
 
 TEST_F(FilesTest, ReadsAHeaderThatIsPaddedInFront) {
@@ -459,12 +447,12 @@ TEST_F(FilesTest, RefusesMalformedSafetensors) {
       {entry("U8", "4", "0,4"), "4 bytes follow"}};
   for (const auto& [header, problem] : cases) {
     WriteFile(path_, WithHeader(header, "12345678"));
-    EXPECT_THAT([&] { ReadSafetensors(path_); }, Refuses(path_, problem));
+    EXPECT_THAT([&] { ReadSafetensors(path_); }, Fails(path_, problem));
   }
   EXPECT_THAT([&] { ReadSafetensors(scratch_ / "absent"); },
-              Refuses("absent", "No such file"));
+              Fails("absent", "No such file"));
   EXPECT_THAT([&] { ReadSafetensors(scratch_ / ""); },
-              Refuses("cannot read", "not a regular file"));
+              Fails("cannot read", "not a regular file"));
 }
 
 }  // namespace

@@ -13,7 +13,7 @@
 #include "runtime/files/saved_file.h"
 #include "symbolic/graph_parser.h"
 #include "symbolic/ops.h"
-#include "tests/runtime/files/scratch.h"
+#include "tests/runtime/scratch.h"
 #include "tests/support/random_graph.h"
 
 namespace sirocco {
