@@ -19,7 +19,11 @@ def compiled(function, strict=True, **keywords):
     return torch.compile(function, backend="sirocco", options={"strict": strict}, **keywords)
 
 
-def captured(function, strict=True, **keywords):
+def frozen_by_compile(function):
+    return torch.compile(function, backend="sirocco", options={"strict": True, "freeze": True})
+
+
+def captured(function, strict=True):
     """As `compiled`, through capture. Copies of the arguments go first, so each call replays."""
     fast = sirocco.capture(function, strict=strict)
 

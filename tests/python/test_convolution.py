@@ -6,7 +6,15 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import assert_same, check, compiled, counting, relative_error, sample
+from harness import (
+    assert_same,
+    check,
+    compiled,
+    counting,
+    frozen_by_compile,
+    relative_error,
+    sample,
+)
 from torch import nn
 
 pytestmark = pytest.mark.usefixtures("exact_f32")
@@ -123,14 +131,10 @@ def test_weights_are_read_on_every_call(device):
     assert relative_error(fast(x), model(x)) < 1e-5
 
 
-def frozen(model):
-    return torch.compile(model, backend="sirocco", options={"strict": True, "freeze": True})
-
-
 @torch.no_grad()
 def test_freeze_does_the_work_on_weights_once(device):
     model = Network(width=32).to(device).eval()
-    fast, launches = frozen(model), []
+    fast, launches = frozen_by_compile(model), []
     for _ in range(3):
         x = sample(1, 3, 64, 60, device=device)
         with counting() as counts:
@@ -146,7 +150,7 @@ def test_freeze_tells_equal_models_apart(device):
         for _ in range(4):  # Each model's memory is free for the next.
             model = Network().to(device).eval()
             for _ in range(2):
-                assert relative_error(frozen(model)(x), model(x)) < 1e-5
+                assert relative_error(frozen_by_compile(model)(x), model(x)) < 1e-5
             del model
     assert counts["graphs_compiled"] == 1
 
@@ -162,6 +166,6 @@ def test_freeze_spares_the_buffers_that_a_call_writes(device):
             return x * self.count.add_(1).log()
 
     model, x = Counter().to(device), sample(9, 4, device=device)
-    fast = frozen(copy.deepcopy(model))
+    fast = frozen_by_compile(copy.deepcopy(model))
     for _ in range(3):
         assert_same(fast(x), model(x))

@@ -10,16 +10,12 @@ from harness import assert_same, place_of, sample
 
 import sirocco
 
+pytestmark = pytest.mark.usefixtures("no_grad")
+
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.sir"
-
-
-@pytest.fixture(autouse=True)
-def no_grad():
-    with torch.no_grad():
-        yield
 
 
 def saved(path, function, *calls):
@@ -195,7 +191,6 @@ def test_a_transformer_padded_or_not(path):
         assert_same(dict(actual), dict(model(ids, mask)))
 
 
-@torch.no_grad()
 def test_a_call_that_fails_after_a_write_raises_its_version(path):
     fast = sirocco.capture(lambda x, index: x.add_(1)[index])
     x = torch.zeros(3)

@@ -3,14 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import (
-    assert_same,
-    check,
-    compiled,
-    counting,
-    place_of,
-    sample,
-)
+from harness import assert_same, check, compiled, counting, place_of, sample
 
 import sirocco
 

@@ -8,14 +8,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import assert_same, compiled, counting, sample
+from harness import assert_same, compiled, counting, frozen_by_compile, sample
 from torch import nn
 
 import sirocco
-
-
-def frozen_by_compile(function):
-    return torch.compile(function, backend="sirocco", options={"strict": True, "freeze": True})
 
 
 def frozen_by_capture(function):

@@ -95,19 +95,11 @@ def test_decompositions(device):
     check_recording(function, sample(4, 6, device=device))
 
 
-def call_and_wait(recorded, index):
-    """A GPU reports a bad index from a later call."""
-    recorded(index)
-    if index.is_cuda:
-        torch.cuda.synchronize()
-        recorded(torch.zeros_like(index))
-
-
 def test_one_hot_reads_no_value():
     recorded = check_recording(lambda x: F.one_hot(x, 5), torch.tensor([1, 2]))
     assert recorded(torch.tensor([4, 0])).argmax(1).tolist() == [4, 0]
     with pytest.raises(sirocco.IndexOutOfRange):
-        call_and_wait(recorded, torch.tensor([5, 0]))
+        recorded(torch.tensor([5, 0]))
 
 
 def test_complex_numbers_of_varying_size(device):
@@ -312,7 +304,7 @@ def test_origins():
     with torch.no_grad():
         recorded = Recorded(function, torch.tensor([1]), module=model)
     with pytest.raises(IndexError, match=rf"(?s)(?=.*{place_of(function, 'model(')})(?=.*1\.0)"):
-        call_and_wait(recorded, torch.tensor([9]))
+        recorded(torch.tensor([9]))
 
 
 class Tagged(torch.Tensor):
