@@ -116,6 +116,17 @@ class Inliner {
             !StepFootprint(plan_, step).writes_input);
   }
 
+  // A consumer that read only some points would make only their checks.
+  bool KeepsChecks(int buffer, const Kernel& consumer) const {
+    if (!producers_[buffer]->footprint.may_fail) return true;
+    const auto reads_all = [&](const Node& node) {
+      return node.kind == Node::kLoad && node.buffer == buffer &&
+             LayoutIfWhole(plan_, consumer, buffer, node.expr);
+    };
+    return consumer.OuterCount() * consumer.InnerCount() != 0 &&
+           std::ranges::any_of(consumer.nodes, reads_all);
+  }
+
   bool PaysOff(int buffer, const Kernel& consumer) const {
     const Producer& producer = *producers_[buffer];
     for (const Node& node : consumer.nodes) {
@@ -135,7 +146,7 @@ class Inliner {
   bool Inline(int buffer, Step& step) {
     const std::optional<Producer>& producer = producers_[buffer];
     if (!producer || !MayMoveInto(*producer, step) ||
-        !PaysOff(buffer, step.kernel)) {
+        !KeepsChecks(buffer, step.kernel) || !PaysOff(buffer, step.kernel)) {
       return false;
     }
     Step& source = plan_.steps[producer->step];

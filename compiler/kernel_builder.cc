@@ -190,11 +190,11 @@ NodeId KernelBuilder::FoldCompute(const Node& node) {
     if (operand.kind != Node::kConstant) continue;
     constants.push_back(operand.constant);
     const bool is_true = operand.constant.ToDouble() != 0;
-    if (node.op == ScalarOp::kWhere && i == 0) {
+    // A check must stay even where the result is known.
+    if (node.op == ScalarOp::kWhere && i == 0 &&
+        !needs_check_[node.operands[is_true ? 2 : 1]]) {
       return node.operands[is_true ? 1 : 2];
     }
-    // A check must stay even where the result is known, so only the neutral
-    // element folds.
     const bool is_neutral =
         (node.dtype == DType::kBool &&
          node.op == (is_true ? ScalarOp::kAnd : ScalarOp::kOr)) ||
@@ -241,6 +241,10 @@ NodeId KernelBuilder::Intern(Node node) {
   }
   node.axes = AxesOf(kernel_, node);
   candidates.push_back(static_cast<NodeId>(kernel_.nodes.size()));
+  needs_check_.push_back(node.kind == Node::kCheck ||
+                         std::ranges::any_of(node.operands, [&](NodeId id) {
+                           return needs_check_[id];
+                         }));
   kernel_.nodes.push_back(std::move(node));
   return candidates.back();
 }

@@ -64,6 +64,7 @@ class KernelBuilder {
   NodeId Intern(Node node);
 
   Kernel kernel_;
+  std::vector<bool> needs_check_;  // By node: whether it is or uses a kCheck.
   absl::flat_hash_map<size_t, std::vector<NodeId>> by_hash_;
 };
 

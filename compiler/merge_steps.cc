@@ -15,6 +15,8 @@ class Merger {
   Merger(Plan& plan, const Targets& targets)
       : targets_(targets), plan_(plan), readers_(plan_.buffers.size()) {
     for (const Step& step : plan_.steps) CountReads(step, 1);
+    // A store that nothing reads is there for its checks, and must stay.
+    for (int& readers : readers_) readers = std::max(readers, 1);
   }
 
   bool Run(const std::vector<StepFootprint>& footprints) {

@@ -126,7 +126,6 @@ absl::StatusOr<PassManager> DefaultPipeline() {
            "inline_into_loops",
            "remove_dead_stores",
            "share_repeated_steps",
-           "remove_dead_stores",
            // After inlining, which leaves the two copies bare.
            "restore_in_place_writes",
            // The merger can only invert addresses that have no // or %.

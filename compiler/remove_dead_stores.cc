@@ -4,7 +4,16 @@
 #include "compiler/passes.h"
 
 namespace sirocco {
+namespace {
 
+auto CountChecks(const Kernel& kernel) {
+  return std::ranges::count(kernel.nodes, Node::kCheck, &Node::kind);
+}
+
+}  // namespace
+
+// A store that nothing reads stays if a check would go with it, since an op
+// fails whether or not its result is used.
 absl::StatusOr<bool> RemoveDeadStores(Compilation& compilation) {
   Plan& plan = *compilation.plan;
   std::vector<bool> is_live(plan.buffers.size());
@@ -23,7 +32,7 @@ absl::StatusOr<bool> RemoveDeadStores(Compilation& compilation) {
     const bool does_nothing =
         step->kind == Step::kTransfer
             ? !is_live[step->results[0]]
-            : step->kind == Step::kKernel &&
+            : step->kind == Step::kKernel && CountChecks(kernel) == 0 &&
                   std::ranges::all_of(kernel.stores, is_dead);
     if (does_nothing) {
       changed = true;
@@ -33,12 +42,16 @@ absl::StatusOr<bool> RemoveDeadStores(Compilation& compilation) {
       Kernel smaller = kernel;
       std::erase_if(smaller.stores, is_dead);
       smaller = Rebuild(KernelBuilder(smaller), smaller);
-      if (FindFlaw(plan, smaller).empty()) {
+      if (CountChecks(smaller) == CountChecks(kernel) &&
+          FindFlaw(plan, smaller).empty()) {
         kernel = std::move(smaller);
         changed = true;
       }
     }
     for (const int buffer : step->Reads()) is_live[buffer] = true;
+    // A scatter builds on what its buffer holds.
+    if (kernel.kind == Kernel::kScatter)
+      is_live[kernel.stores[0].buffer] = true;
     kept.push_back(std::move(*step));
   }
   plan.steps.assign(std::make_move_iterator(kept.rbegin()),

@@ -26,14 +26,22 @@ bool IsWrite(const Statement& statement) {
          statement.op->kind == OpKind::kScatter;
 }
 
+// Whether it must run even if its results are unused. An error counts.
+bool HasEffect(const Graph& graph, const Statement& statement) {
+  const OpKind kind = statement.op->kind;
+  return IsWrite(statement) || kind == OpKind::kHostCall ||
+         kind == OpKind::kGuard || kind == OpKind::kGather ||
+         (kind == OpKind::kElementwise &&
+          FaultsOnZeroDivisor(graph, statement));
+}
+
 void RemoveDeadStatements(Graph& graph) {
   std::vector<bool> is_live(graph.tensors.size());
   const auto use = [&](Tensor tensor) { is_live[tensor.id] = true; };
   std::ranges::for_each(graph.outputs, use);
   auto kept = graph.statements.rbegin();
   for (auto next = kept; next != graph.statements.rend(); ++next) {
-    if (!IsWrite(*next) && next->op->kind != OpKind::kHostCall &&
-        next->op->kind != OpKind::kGuard &&
+    if (!HasEffect(graph, *next) &&
         std::ranges::none_of(next->results,
                              [&](Tensor t) { return is_live[t.id]; })) {
       continue;

@@ -38,17 +38,21 @@ absl::StatusOr<bool> ShareRepeatedSteps(Compilation& compilation) {
   std::iota(renamed.begin(), renamed.end(), 0);
   absl::flat_hash_map<std::string, int> results;
   bool changed = false;
-  for (Step& step : plan.steps) {
+  for (Step& step : std::exchange(plan.steps, {})) {
     if (changed) RenameBuffers(renamed, step);
     if (step.kernel.stores.size() == 1) {
       const int buffer = step.kernel.stores[0].buffer;
       if (writers[buffer] == 1 && plan.buffers[buffer].home == Buffer::kArena) {
         const std::string key = Computation(plan, step, writes_so_far);
         renamed[buffer] = results.try_emplace(key, buffer).first->second;
-        changed |= renamed[buffer] != buffer;
+        if (renamed[buffer] != buffer) {
+          changed = true;
+          continue;
+        }
       }
     }
     for (const int id : step.Writes()) ++writes_so_far[plan.buffers[id].alias];
+    plan.steps.push_back(std::move(step));
   }
   return changed;
 }

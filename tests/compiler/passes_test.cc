@@ -119,8 +119,15 @@ TEST(PassesTest, ShareRepeatedSteps) {
   return b3
 }
 )";
+  const std::string repeat = R"(  pointwise outer[4] inner[] {
+    v0: f32 = b0[i0]
+    v1: f32 = exp(v0)
+    b2[i0] = v1
+  }
+)";
   EXPECT_EQ(Opt("share_repeated_steps", before),
-            With(before, "= b2[i0]", "= b1[i0]"));
+            With(With(With(before, repeat, ""), "  b2: f32[4]\n", ""),
+                 "= b2[i0]", "= b1[i0]"));
   ExpectLeftAlone("share_repeated_steps",
                   With(before, "exp(v0)\n    b2", "sin(v0)\n    b2"));
 }

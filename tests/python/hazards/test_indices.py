@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from harness import EXACT, assert_same, sample
 
-from hazards.front_ends import ramp
+from hazards.front_ends import FrontEnd, ramp
 
 # Each with eager's exception, and indices that are bad for an axis of size 4.
 READS = {
@@ -45,6 +45,33 @@ def test_an_index_out_of_range(op, front_end, device):
         for outside in (slice(4), slice(8, 12)):
             assert_same(memory[outside], ramp(device, 12, 3)[outside])
     fast.check_fresh(arguments)
+
+
+FAILING = {
+    "index": (lambda x, i: x[i], IndexError, 9),
+    "scatter": (lambda x, i: x.scatter(0, i, 1), RuntimeError, 9),
+    "remainder": (lambda x, i: x % i, RuntimeError, 0),
+}
+USES = {
+    "in part": lambda y: y[:2] + 1,
+    "at every other place": lambda y: y[::2].sum(),
+    "where never chosen": lambda y: torch.where(torch.zeros_like(y, dtype=torch.bool), y, 1),
+    "overwritten": lambda y: y.fill_(1),
+    "in an empty result": lambda y: y + y.new_ones(0, 1),
+    "not at all": lambda y: y.new_ones(2),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("op", FAILING)
+def test_an_op_fails_however_little_of_its_result_is_used(op, use):
+    """Only under capture: torch.compile drops an unused op before a backend sees it."""
+    function, kind, bad = FAILING[op]
+    fast = FrontEnd("capture")(lambda x, i: (USES[use](function(x * 2, i)), x + 1))
+    x = torch.arange(4)
+    fast.check(x, torch.tensor([1, 2, 3, 1]))
+    with pytest.raises(kind):
+        fast(x, torch.tensor([1, 2, 3, bad]))
 
 
 def test_negative_indices_wrap_around(front_end, device):
