@@ -50,9 +50,18 @@ def test_a_size_of_1_that_reorders_the_other_axes_gets_a_variant(device):
         diagonal = x.diagonal(0, 1, 2)
         return torch.where(diagonal.logical_xor(diagonal) > 0, diagonal[:, None], diagonal[:, None])
 
-    fast = sirocco.capture(function, strict=True)
-    for (x,) in matrices(device, (5, 1, 1), (5, 4, 4), (5, 1, 1), (5, 2, 2)):
-        assert fast(x).stride()[:2] == function(x).stride()[:2]
+    for square in (True, False):
+        fast = sirocco.capture(function, strict=True)
+        for (x,) in matrices(device, *((5, n if square else 1, n) for n in (1, 4, 1, 2))):
+            assert fast(x).stride()[:2] == function(x).stride()[:2]
+
+
+def test_a_write_that_eager_refuses_only_at_size_1(device):
+    fast = sirocco.capture(lambda x: torch.add(x.reshape(x.shape[0], -1), x, out=x))
+    for rows in (3, 4, 5):
+        assert_same(fast(torch.ones(2, rows, device=device).t()).sum().item(), 4.0 * rows)
+    with pytest.raises(RuntimeError, match="single memory location"):
+        fast(torch.ones(2, 1, device=device).t())
 
 
 def test_a_branch_on_a_size_guards_a_range(device):

@@ -146,6 +146,8 @@ def write(tracer: Tracer, call: Call) -> Any:
             _resize(tracer, call, tensor, spec)
             call.kwargs = {key: tracer.load(each, call) for key, each in call.given_kwargs.items()}
     targets = traits.targets(call.args, call.kwargs)
+    if call.varies:
+        _guard_overlap_checks(targets, call.operands)
     if traits.functional is not None and len(targets) == 1:
         parts = tracer.decompose(call, traits.functional)
         if parts is not NotImplemented:
@@ -162,6 +164,14 @@ def write(tracer: Tracer, call: Call) -> Any:
         call.pin()
     tracer.record(call, results, _dtypes(tracer, call, targets))
     return tracer.give(results, tensors)
+
+
+def _guard_overlap_checks(targets: Sequence[Handle], operands: Sequence[Handle]) -> None:
+    """Whether eager refuses a write as overlapping can hang on which sizes are 1."""
+    written = {each.owner: each for each in targets}
+    for operand in operands:
+        if (target := written.get(operand.owner, operand)) is not operand:
+            stand_ins.guard_ones((*target.shape, *operand.shape))
 
 
 def _fits(call: Call, targets: Sequence[Handle]) -> bool:

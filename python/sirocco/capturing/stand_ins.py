@@ -184,27 +184,37 @@ def result_layout(shape: Shape, example: Spec, operands: Sequence[Handle]) -> La
     return result_layout(fixed, example, operands)
 
 
-def guard_pointwise_order(shape: Shape, operands: Sequence[Handle]) -> None:
-    """Guards whether each size is 1, where eager might then nest the other axes otherwise.
+def has_firm_order(shape: Shape, operands: Sequence[Handle]) -> bool:
+    """Whether eager nests a pointwise result's axes alike, whichever sizes are 1.
 
     Eager sorts the axes by the operands' strides, those of size 1 included. The order is firm if
     the first operand that has a say orders all axes, or if all lie as in C.
     """
-    telling = [each for each in operands if len(_moving_axes(each)) > 1]
-    if not telling or (telling[0].rank == len(shape) and _spans(telling[0], shape)):
-        return
-    if sum(not forms.is_one(size) for size in shape) > 2 and not all(map(_lies_as_in_c, telling)):
-        for size in filter(varies, shape):
-            bool(size > 1)
+    if len(shape) < 3 or sum(not forms.is_one(size) for size in shape) < 2:
+        return True
+    telling = [(x, axes) for x in operands if len(axes := _sorting_axes(x, shape)) > 1]
+    if not telling or (telling[0][0].rank == len(shape) and _spans(telling[0][0], shape)):
+        return True
+    return all(_lies_as_in_c(x, axes) for x, axes in telling)
 
 
-def _moving_axes(x: Handle) -> list[int]:
-    return [i for i in range(x.rank) if not forms.is_one(x.shape[i]) and current(x.strides[i])]
+def guard_ones(shape: Shape) -> None:
+    """Guards whether each size is 1."""
+    for size in filter(varies, shape):
+        bool(size > 1)
 
 
-def _lies_as_in_c(x: Handle) -> bool:
-    """Whether it does so with no gaps, apart from the axes that repeat."""
-    axes = _moving_axes(x)
+def _sorting_axes(x: Handle, shape: Shape) -> list[int]:
+    """Those that do not repeat. They count from the end."""
+    return [
+        axis
+        for axis in range(-x.rank, 0)
+        if current(x.strides[axis]) and forms.is_one(x.shape[axis]) == forms.is_one(shape[axis])
+    ]
+
+
+def _lies_as_in_c(x: Handle, axes: Sequence[int]) -> bool:
+    """Whether those axes do so, with no gaps."""
     dense = dense_strides([x.shape[axis] for axis in axes], range(len(axes)))
     return all(forms.agree(x.strides[axis], step) for axis, step in zip(axes, dense, strict=True))
 

@@ -95,6 +95,11 @@ class Symbols:
         self.value_guards: dict[Any, ValueGuard] = {}
         self.pins_a_value = False
 
+    @property
+    def sizes(self) -> list[Integer]:
+        """The symbols that stand for the inputs' sizes and strides."""
+        return [symbol for symbol, _, _ in self.ranges if not symbol.is_free]
+
     def new_size(self, value: int, least: int = 1) -> Integer:
         return self._new_symbol(value, least, _UNBOUNDED, is_free=False)
 

@@ -265,8 +265,10 @@ class Tracer:
             shapes = call.apply_size_rule()
             results = None if shapes is None else _laid_out(examples, shapes, call.operands)
             if results is not None:
-                if torch.Tag.pointwise in call.op.tags and type(results) is Handle:
-                    stand_ins.guard_pointwise_order(results.shape, call.operands)
+                is_pointwise = torch.Tag.pointwise in call.op.tags and type(results) is Handle
+                if is_pointwise and not stand_ins.has_firm_order(results.shape, call.operands):
+                    # A size that the operands no longer have may have left them a stride.
+                    stand_ins.guard_ones((*results.shape, *self.symbols.sizes))
                 return results
             call.pin()
         return fixed(examples)
