@@ -36,6 +36,34 @@ def test_nesting():
     assert "sirocco" not in map(sys.monitoring.get_tool, range(6))
 
 
+def test_an_audit_hook_lets_another_thread_in_while_monitoring_ends():
+    """filelock, which transformers imports, adds such a hook."""
+    found, waiting = [], []
+
+    def noisy():
+        time.time()
+
+    def work():
+        with observe() as usage:
+            has_ended.wait()
+            noisy()
+        found.extend(usage.refusals)
+
+    def audit(event, args):
+        if event == "sys.monitoring.register_callback" and waiting:
+            waiting.pop().start()
+            time.sleep(0.1)
+
+    other, has_ended = threading.Thread(target=work), threading.Event()
+    sys.addaudithook(audit)
+    with observe():
+        waiting.append(other)
+    has_ended.set()
+    other.join()
+    assert any("time.time" in each.reason for each in found)
+    assert "sirocco" not in map(sys.monitoring.get_tool, range(6))
+
+
 def test_threads():
     models = [Scaled() for _ in range(8)]
     failures, done = [], threading.Event()

@@ -1,12 +1,10 @@
 """Decides what becomes of a call that no variant fits: a recording, torch.compile or Python."""
 
-import contextlib
 import dataclasses
-import gc
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +13,7 @@ from torch.nn import Module
 from sirocco import _native, _torch, profiling, runtime
 from sirocco.capturing.recording import Changes, Recording, Settings, TooLong
 from sirocco.capturing.rehearsal import Mismatch
-from sirocco.capturing.state import NotReplayable, Usage
+from sirocco.capturing.state import NotReplayable, Usage, without_collector
 from sirocco.capturing.variant import Arguments, Keywords, Variant
 from sirocco.errors import FallbackWarning, Unsupported
 from sirocco.explanation import note_break
@@ -110,8 +108,8 @@ class History:
             try:
                 names = self._layer_names(recording.usage.layers)
                 settings = Settings(self.options, self.name, names)
-                with forks_held_back(), _collector_paused():
-                    variant = recording.conclude(self._changes, settings)
+                with forks_held_back():  # A collection would add tenths of a second.
+                    variant = without_collector(lambda: recording.conclude(self._changes, settings))
             except Exception as error:
                 self._note_failure(captured, kind, error, recording.usage.layers)
                 return result
@@ -222,18 +220,6 @@ class History:
                 for path, module in root.named_modules(prefix=prefix):
                     names.setdefault(id(module), path)
         return names
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A collection takes tenths of a second, and its finalizers would seem part of a rehearsal."""
-    was_on = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _cause_of(error: Exception) -> tuple[str, Sequence[Module]]:

@@ -25,6 +25,7 @@ _MOST_REFUSALS = 16
 
 _inspector = _native.Inspector(purity)
 os.register_at_fork(after_in_child=_inspector.note_fork)
+without_collector = _inspector.without_collector
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,10 @@ void BindRules(nb::module_& module) {
 void BindObserving(nb::module_& module) {
   nb::class_<Inspector>(module, "Inspector")
       .def(nb::init<nb::handle>())
-      .def("note_fork", [](Inspector& self) { self.monitor.NoteFork(); });
+      .def("note_fork", [](Inspector& self) { self.monitor.NoteFork(); })
+      .def("without_collector", [](Inspector& self, nb::handle function) {
+        return self.monitor.WithoutCollector(function);
+      });
   nb::class_<SharedUses>(module, "Uses",
                          nb::type_slots(Collected<SharedUses>::kSlots))
       .def(nb::init<>())

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <thread>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "python/src/state/observer.h"
 
 namespace sirocco::python {
@@ -68,20 +70,34 @@ PyObject* Monitor::Dispatch(PyObject* capsule, PyObject* const* args,
 }
 
 void Monitor::Add(Observer* observer) {
+  while (registering_ != nullptr && registering_ != PyThreadState_Get()) {
+    const nb::gil_scoped_release release;
+    std::this_thread::yield();
+  }
   if (observers_.empty()) Start();
   observers_.push_back(observer);
   // The finalizers of unrelated garbage would count as the call's own code.
-  if (observer->IsRehearsal() && rehearsals_++ == 0) {
-    was_collecting_ = PyGC_Disable() != 0;
-  }
+  if (observer->IsRehearsal()) PauseCollector();
 }
 
 void Monitor::Remove(Observer* observer) {
   std::erase(observers_, observer);
-  if (observer->IsRehearsal() && --rehearsals_ == 0 && was_collecting_) {
-    PyGC_Enable();
-  }
+  if (observer->IsRehearsal()) ResumeCollector();
   if (observers_.empty()) Stop();
+}
+
+nb::object Monitor::WithoutCollector(nb::handle function) {
+  PauseCollector();
+  const absl::Cleanup resume = [this] { ResumeCollector(); };
+  return function();
+}
+
+void Monitor::PauseCollector() {
+  if (pauses_++ == 0) was_collecting_ = PyGC_Disable() != 0;
+}
+
+void Monitor::ResumeCollector() {
+  if (--pauses_ == 0 && was_collecting_) PyGC_Enable();
 }
 
 void Monitor::Arm(PyObject* code, bool observed, bool returns) {
@@ -98,6 +114,7 @@ void Monitor::Arm(PyObject* code, bool observed, bool returns) {
 }
 
 void Monitor::NoteFork() {
+  registering_ = nullptr;
   const PyThreadState* thread = PyThreadState_Get();
   for (Observer* observer : std::vector(observers_)) {
     if (observer->thread() != thread) observer->Finish();
@@ -140,6 +157,8 @@ void Monitor::Register(bool on) {
       method("INSTRUCTION", Dispatch<OnInstruction, false>),
       method("CALL", Dispatch<OnCall, false>),
       method("BRANCH", Dispatch<OnBranch, false>)};
+  registering_ = PyThreadState_Get();
+  const absl::Cleanup done = [this] { registering_ = nullptr; };
   const nb::capsule self(this);
   for (const PyMethodDef& each : kCallbacks) {
     monitoring_.attr("register_callback")(

@@ -25,6 +25,8 @@ class Monitor {
   void Arm(PyObject* code, bool observed, bool returns);
   // In a forked child: ends the observers whose threads it does not have.
   void NoteFork();
+  // Calls `function` with the garbage collector off. Threads may overlap in it.
+  nb::object WithoutCollector(nb::handle function);
 
  private:
   using Handler = bool (*)(Observer& observer, PyObject* const* args);
@@ -32,6 +34,8 @@ class Monitor {
   template <Handler kHandler, bool kWhilePaused>
   static PyObject* Dispatch(PyObject* capsule, PyObject* const* args,
                             Py_ssize_t count);
+  void PauseCollector();
+  void ResumeCollector();
   void Start();
   void Stop();
   void Register(bool on);
@@ -40,9 +44,11 @@ class Monitor {
   nb::object monitoring_;
   nb::object disable_;
   int tool_ = -1;
+  // Registering runs audit hooks, during which other threads get the GIL.
+  const PyThreadState* registering_ = nullptr;
   std::vector<Observer*> observers_;
   absl::flat_hash_map<PyObject*, nb::object> armed_;
-  int rehearsals_ = 0;
+  int pauses_ = 0;
   bool was_collecting_ = false;
 };
 

@@ -14,6 +14,7 @@ import torch
 from harness import assert_same, counting, sample
 from torch import nn
 
+import sirocco
 from hazards.front_ends import FrontEnd
 from sirocco.recorder import Recorder
 
@@ -55,6 +56,29 @@ def test_32_threads_make_the_first_call(front_end, device):
     assert call_at_once(fast, inputs, torch.inference_mode) == 1
     with torch.inference_mode():
         fast.check(inputs[0][:5])
+
+
+def test_the_collector_waits_for_the_last_of_overlapping_recordings(monkeypatch):
+    first, second = (sirocco.capture(lambda x, n=n: x + n, strict=True) for n in (1, 2))
+    second_is_inside, first_has_ended = threading.Event(), threading.Event()
+    other = threading.Thread(target=second, args=(sample(3),))
+    collecting = []
+
+    def overlap():
+        if threading.current_thread() is other:
+            second_is_inside.set()
+            first_has_ended.wait(PATIENCE)
+            collecting.append(gc.isenabled())
+        else:
+            other.start()
+            second_is_inside.wait(PATIENCE)
+
+    before_each_compile(monkeypatch, overlap)
+    first(sample(3))
+    first_has_ended.set()
+    other.join()
+    assert collecting == [False]
+    assert_nothing_is_left_on()
 
 
 def test_threads_make_first_calls_with_many_sizes(front_end, device):
