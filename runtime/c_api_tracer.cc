@@ -228,14 +228,16 @@ sirocco_status* sirocco_trace_size_apply(sirocco_tracer* tracer,
                                          sirocco_size_op op, sirocco_size a,
                                          sirocco_size b, sirocco_size* size) {
   return Guarded([&] {
-    SIROCCO_ASSIGN_OR_RETURN(const Expr lhs, tracer->sizes.Import(a));
-    SIROCCO_ASSIGN_OR_RETURN(Expr rhs, tracer->sizes.Import(b));
+    SizeTable none;
+    SizeTable& sizes = tracer != nullptr ? tracer->sizes : none;
+    SIROCCO_ASSIGN_OR_RETURN(const Expr lhs, sizes.Import(a));
+    SIROCCO_ASSIGN_OR_RETURN(Expr rhs, sizes.Import(b));
     if ((op == SIROCCO_SIZE_FLOOR_DIV || op == SIROCCO_SIZE_MOD) &&
-        !ProvablyLess(0, rhs)) {
+        tracer != nullptr && !ProvablyLess(0, rhs)) {
       SIROCCO_ASSIGN_OR_RETURN(rhs, tracer->tracer.ValueOf(rhs));
     }
     SIROCCO_ASSIGN_OR_RETURN(const Expr result, Apply(op, lhs, rhs));
-    *size = tracer->sizes.Export(result);
+    *size = sizes.Export(result);
     return absl::OkStatus();
   });
 }

@@ -144,6 +144,13 @@ TEST_F(TracerTest, ASizeThatTheHostSeesIsAGuard) {
   EXPECT_EQ(computes.stats().recordings, 2);
 }
 
+TEST(SizeTest, ConstantsNeedNoTrace) {
+  EXPECT_EQ((Size(2) + 3 * Size(4)).value(), 14);
+  EXPECT_EQ((Size(-7) / 2).value(), -4);
+  EXPECT_TRUE(Size(3) == 3 && Size(2) < 3 && !(Size(3) <= 2));
+  EXPECT_THROW(Size(1) % 0, Error);
+}
+
 TEST_F(TracerTest, ASymbolicTraceBroadcastsAndFailsAsAStaticOneDoes) {
   const Function f = Trace([](const Inputs& in) { return in[0] + in[1]; });
   f({Iota({2}), Iota({2})});

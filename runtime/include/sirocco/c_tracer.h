@@ -233,6 +233,7 @@ sirocco_status* sirocco_trace_describe(sirocco_tracer* tracer,
                                        sirocco_tensor tensor,
                                        sirocco_tensor_type* type,
                                        bool* stop_gradient);
+// `tracer` may be null if both sizes are constants.
 sirocco_status* sirocco_trace_size_apply(sirocco_tracer* tracer,
                                          sirocco_size_op op, sirocco_size a,
                                          sirocco_size b, sirocco_size* size);

@@ -112,12 +112,16 @@ class Size {
  private:
   static Size Apply(sirocco_size_op op, Size a, const Size& b) {
     a.tracer_.Join(b.tracer_);
-    Check(sirocco_trace_size_apply(a.tracer_.get(), op, a.size_, b.size_,
-                                   &a.size_));
+    sirocco_tracer* tracer = a.tracer_.is_set() ? a.tracer_.get() : nullptr;
+    Check(sirocco_trace_size_apply(tracer, op, a.size_, b.size_, &a.size_));
     return a;
   }
   static bool Holds(sirocco_relation relation, Size a, const Size& b) {
     a.tracer_.Join(b.tracer_);
+    if (!a.tracer_.is_set()) {
+      return relation == SIROCCO_EQUAL ? a.value() == b.value()
+                                       : a.value() <= b.value();
+    }
     bool holds = false;
     Check(sirocco_trace_size_compare(a.tracer_.get(), relation, a.size_,
                                      b.size_, &holds));
