@@ -167,6 +167,8 @@ absl::StatusOr<CpuModule> CompileGpuModule(Module module) {
   }
 
   JitOptions options = JitOptions::ForHost();
+  // These round to bf16 as a GPU does not: they flush denormals.
+  options.features += ",-avx512bf16,-avxneconvert";
   options.symbols = std::move(rewritten.symbols);
   SIROCCO_ASSIGN_OR_RETURN(result.code,
                            CompileForCpu(std::move(module), options));
