@@ -19,6 +19,7 @@ import warnings
 import weakref
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
@@ -474,7 +475,6 @@ def test_distributions(x):
 
 
 def test_lora_adapters(device):
-    peft = pytest.importorskip("peft")  # A GPU machine may lack it.
     config = transformers.GPT2Config(
         vocab_size=32, n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0
     )

@@ -177,7 +177,11 @@ def test_a_pool_of_integers():
 
 @pytest.mark.parametrize(
     ("spoil", "words"),
-    [(torch.Tensor.double, "f64"), (lambda x: x[:2], "2"), (lambda x: x.to("meta"), "meta")],
+    [
+        (torch.Tensor.double, "f64"),
+        (lambda x: x[:2], r"f32\[2,4\]; expected f32\[3,4\]"),
+        (lambda x: x.to("meta"), "meta"),
+    ],
     ids=["dtype", "shape", "device"],
 )
 def test_a_call_that_skips_dynamos_guards(spoil, words):

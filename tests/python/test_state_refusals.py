@@ -57,7 +57,7 @@ COUNTER = itertools.count()
         (lambda x: sys.modules[str(x.dtype)[:5]], "sys.modules"),
         (lambda x: [Box()][0].__dict__, "__dict__"),
         (lambda x: time.time(), "time.time"),
-        (lambda x: logging.getLogger("state").error("once"), ""),
+        (lambda x: logging.getLogger("state").error("once"), "logging"),
         (lambda x: warnings.warn("once", DeprecationWarning), "warn"),  # noqa: B028
         (lambda x: np.random.rand(), "rand"),
         (lambda x: ARRAY[0], "ARRAY is a numpy.ndarray"),

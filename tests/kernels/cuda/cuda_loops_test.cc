@@ -337,7 +337,7 @@ TEST_F(CudaLoopsTest, NanAndInfinitySurviveReductions) {
   }
 }
 
-TEST_F(CudaLoopsTest, ABadIndexIsReportedAndTouchesNothing) {
+TEST_F(CudaLoopsTest, ABadIndexIsReported) {
   const auto fill = [](int, int64_t address) { return address == 2 ? 99 : 1; };
   for (const Case& test : std::vector<Case>{
            {"Gather", Gather, {"f32[11,64]", "i64[5]"}},
