@@ -20,7 +20,7 @@ std::vector<bool> FindFoldedSteps(const Plan& plan) {
   std::vector<bool> is_folded(plan.steps.size());
   for (size_t index = plan.steps.size(); index-- > 0;) {
     const Step& step = plan.steps[index];
-    is_folded[index] = step.kind == Step::kKernel &&
+    is_folded[index] = step.kind == Step::kKernel && step.faults.empty() &&
                        std::ranges::none_of(step.Writes(), [&](int id) {
                          return is_needed[id];
                        });

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from harness import EXACT, assert_same, sample
 
+import sirocco
 from hazards.front_ends import FrontEnd, ramp
 
 # Each with eager's exception, and indices that are bad for an axis of size 4.
@@ -72,6 +73,20 @@ def test_an_op_fails_however_little_of_its_result_is_used(op, use):
     fast.check(x, torch.tensor([1, 2, 3, 1]))
     with pytest.raises(kind):
         fast(x, torch.tensor([1, 2, 3, bad]))
+
+
+def test_an_unused_op_fails_beside_frozen_weights():
+    class Model(torch.nn.Linear):
+        def forward(self, x, index):
+            x[index]
+            return x * self.weight.sqrt()
+
+    fast, x = sirocco.capture(Model(3, 1), freeze=True, strict=True), sample(4, 3)
+    with torch.no_grad():
+        for _ in range(3):
+            fast(x, torch.tensor([3]))
+        with pytest.raises(IndexError):
+            fast(x, torch.tensor([4]))
 
 
 def test_negative_indices_wrap_around(front_end, device):
