@@ -126,11 +126,13 @@ Value Scanner::Prefixes(Value vector) const {
   CodeBuilder& code = frame_->code;
   const int lanes = vector.lanes;
   std::vector<int> picks(lanes);
+  // Zeros that are shifted in make AVX-512's `expand`, which on AMD's cores
+  // waits for its destination. So the lanes rotate, and a mask leaves some out.
   for (int shift = 1; shift < lanes; shift *= 2) {
-    for (int i = 0; i < lanes; ++i) picks[i] = i < shift ? lanes : i - shift;
-    const Value earlier =
-        code.Shuffle(vector, code.Constant(identity_, lanes), picks);
-    vector = EmitScalarOp(frame_->math, op_, {earlier, vector});
+    for (int i = 0; i < lanes; ++i) picks[i] = (i + lanes - shift) % lanes;
+    const Value earlier = code.Shuffle(vector, vector, picks);
+    vector = code.Select(code.Iota(DType::kI32, lanes) < shift, vector,
+                         EmitScalarOp(frame_->math, op_, {earlier, vector}));
   }
   return vector;
 }
