@@ -1,5 +1,6 @@
 #include "runtime/cpu_device_memory.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include "absl/strings/str_format.h"
@@ -9,6 +10,7 @@ namespace {
 
 constexpr int64_t kPageBytes = 4 << 10;
 constexpr int64_t kHugePageBytes = 2 << 20;
+constexpr int64_t kLargeBytes = 16 << 20;
 constexpr int64_t kAddressSpaceBytes = int64_t{1} << 56;
 
 // Maps `bytes` at a multiple of `alignment`, or gives null.
@@ -36,6 +38,9 @@ absl::Status PageBlock::Grow(int64_t bytes) {
   // Headroom for a block that grows again and again, as a sequence does.
   const int64_t wanted = capacity_ > 0 ? bytes + bytes / 8 : bytes;
   Free();
+  // Such a block replaces the temporaries of the call that was recorded, which
+  // malloc would keep resident.
+  if (wanted >= kLargeBytes) malloc_trim(0);
   const bool huge = wanted >= kHugePageBytes / 2;
   const int64_t page = huge ? kHugePageBytes : kPageBytes;
   const int64_t capacity = (wanted + page - 1) / page * page;
