@@ -21,6 +21,12 @@ class Callers(SelfTimed):
             count, initializer=torch.set_grad_enabled, initargs=(False,)
         )
         call()  # It is recorded.
+        self._on_each(self._warm_up)
+
+    def _warm_up(self) -> None:
+        """Each thread has a heap of its own, which grows for its first several results."""
+        for _ in range(16):
+            self._call()
 
     def __call__(self) -> torch.Tensor:
         first, *others = self._on_each(self._call)
