@@ -43,6 +43,22 @@ bool HasEvenStrides(const Kernel& kernel, const Node& load) {
   return true;
 }
 
+// The stores to make along `axis`, and the others. If the kernel loads what it
+// stores, they must stay together, and follow the first.
+std::pair<std::vector<Store>, std::vector<Store>> SplitStores(
+    const Kernel& kernel, int axis) {
+  const bool stay_together = std::ranges::any_of(
+      kernel.stores,
+      [&](const Store& store) { return kernel.buffers[store.buffer].loaded; });
+  std::pair<std::vector<Store>, std::vector<Store>> split;
+  for (const Store& store : kernel.stores) {
+    const Store& leader = stay_together ? kernel.stores.front() : store;
+    (HasUnitStride(leader.address, axis) ? split.first : split.second)
+        .push_back(store);
+  }
+  return split;
+}
+
 // The value before a cast that loses nothing, such as from i8 to bf16.
 NodeId BeforeLosslessCast(const Kernel& kernel, NodeId id) {
   const Node& node = kernel.nodes[id];
@@ -287,10 +303,9 @@ void BlockEmitter::TransposeStrip(const Matrix& from, Value rows, Value columns,
 void BlockEmitter::Finish(NodeId node, const AxisRange& rows,
                           const AxisRange& columns, const Matrix& from,
                           Value spare) const {
-  if (!HasUnitStride(kernel().stores.front().address, rows.axis)) {
-    Store(node, rows, columns, from);
-    return;
-  }
+  const auto [down, across] = SplitStores(kernel(), rows.axis);
+  if (!across.empty()) Store(across, node, rows, columns, from);
+  if (down.empty()) return;
   const Matrix transposed{.data = spare,
                           .stride = RoundUpTo(rows.count, lanes_)};
   const Value zero = code().Int(0);
@@ -298,15 +313,16 @@ void BlockEmitter::Finish(NodeId node, const AxisRange& rows,
     TransposeStrip(from.From(row, 0), code().Int(lanes_), columns.count,
                    transposed.From(zero, row));
   });
-  Store(node, columns, rows, transposed);
+  Store(down, node, columns, rows, transposed);
 }
 
-void BlockEmitter::Store(NodeId node, const AxisRange& rows,
-                         const AxisRange& columns, const Matrix& from) const {
+void BlockEmitter::Store(absl::Span<const sirocco::Store> stores, NodeId node,
+                         const AxisRange& rows, const AxisRange& columns,
+                         const Matrix& from) const {
   const auto store = [&](Value row, Value column, Value mask) {
     BodyEmitter body = At(rows, row, columns, column, mask);
     body.Set(node, code().Load(from.At(row, column), lanes_));
-    body.EmitStores(kernel().stores);
+    body.EmitStores(stores);
   };
   const auto for_each_row = [&](absl::FunctionRef<void(Value)> body) {
     code().For(code().Int(0), rows.count, 1, body);

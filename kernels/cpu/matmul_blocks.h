@@ -83,7 +83,9 @@ class BlockEmitter {
                     const AxisRange& columns, const Matrix& to) const;
   // Runs the kernel's stores, with `from` as the value of `node`.
   void Store(NodeId node, const AxisRange& rows, const AxisRange& columns,
-             const Matrix& from) const;
+             const Matrix& from) const {
+    Store(kernel().stores, node, rows, columns, from);
+  }
 
   // As the two above, but transposing where the kernel's memory runs along
   // `rows`. The scratch must have room for the rows, too, rounded up to whole
@@ -100,6 +102,9 @@ class BlockEmitter {
                       const Matrix& to) const;
 
  private:
+  void Store(absl::Span<const sirocco::Store> stores, NodeId node,
+             const AxisRange& rows, const AxisRange& columns,
+             const Matrix& from) const;
   BodyEmitter At(const AxisRange& rows, Value row, const AxisRange& columns,
                  Value column, Value mask) const;
   void PackTransposed(NodeId node, const AxisRange& rows,
