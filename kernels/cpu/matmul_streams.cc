@@ -17,18 +17,35 @@ int GroupSize(const Kernel& kernel, const AxisRange& rows) {
              : 2;
 }
 
-// Narrow elements take so many instructions for each line of cache that the
-// processor does not run far enough ahead by itself.
-bool IsNarrow(const Node* load) {
-  return load != nullptr && ByteSize(load->dtype) < 4;
-}
+// How the operand is read.
+struct Pace {
+  int streams = 4;  // Lines that are read side by side.
+  int chains = 1;   // Vectors of each line in one turn, each with its own sum.
+  int prefetch_bytes = 0;  // How far ahead, if at all.
+  int prefetch_level = 2;
+};
 
-// How many of the operand's lines are read side by side. Four chains of
-// additions would not keep up with narrow elements. Many rows leave registers
-// for few lines.
-int StreamCount(bool is_narrow, int rows) {
-  if (rows == StreamedProduct::kMostRows) return 3;
-  return rows == 1 && is_narrow ? 6 : 4;
+Pace ChoosePace(const BlockEmitter& blocks, const Node* load, int rows,
+                bool dots) {
+  const int bytes = ByteSize(load != nullptr ? load->dtype : blocks.dtype());
+  const int vectors_per_line = kCacheLineBytes / (blocks.lanes() * bytes);
+  if (dots && rows == 1 &&
+      blocks.lanes() * ByteSize(blocks.dtype()) == kCacheLineBytes) {
+    // Vectors this wide keep up with memory in few streams, and each stream
+    // starts cold.
+    return {.streams = 2,
+            .chains = std::max(vectors_per_line, 2),
+            .prefetch_bytes = 32 * kCacheLineBytes,
+            .prefetch_level = 1};
+  }
+  // Narrow elements take so many instructions for each line of cache that the
+  // processor does not run far enough ahead by itself, and four chains of
+  // additions would not keep up. Many rows leave registers for few lines.
+  const bool is_narrow = bytes < 4;
+  Pace pace{.prefetch_bytes = is_narrow ? 4 * kCacheLineBytes : 0};
+  if (rows == StreamedProduct::kMostRows) pace.streams = 3;
+  if (rows == 1 && is_narrow) pace.streams = 6;
+  return pace;
 }
 
 // The lines are cut into a few long stretches, which are read side by side.
@@ -45,9 +62,11 @@ class StreamEmitter {
         lines_(lines),
         along_(along),
         group_(GroupSize(blocks.kernel(), product.rows)),
-        is_narrow_(IsNarrow(
-            MainLoad(blocks.kernel(), product.node, lines.axis, along.axis))),
-        streams_(StreamCount(is_narrow_, group_)) {}
+        pace_(ChoosePace(
+            blocks,
+            MainLoad(blocks.kernel(), product.node, lines.axis, along.axis),
+            group_, /*dots=*/along.axis == product.depth.axis)),
+        streams_(pace_.streams) {}
 
   void EmitDots() const {
     const Value stretch =
@@ -102,36 +121,57 @@ class StreamEmitter {
   }
 
   void PrefetchAlong(absl::Span<const Value> lines, Value offset) const {
-    constexpr int kBytesAhead = 4 * kCacheLineBytes;
+    if (pace_.prefetch_bytes == 0) return;
     const auto memory = blocks_.Locate(product_.node, lines_, along_);
     if (!memory) return;
-    const int ahead = kBytesAhead / ByteSize(memory->data.dtype);
+    const int bytes = ByteSize(memory->data.dtype);
+    const int turn_bytes = pace_.chains * blocks_.lanes() * bytes;
     for (const Value line : lines) {
-      EmitPrefetch(code_.Offset(memory->At(line, offset), ahead));
+      for (int at = 0; at < turn_bytes; at += kCacheLineBytes) {
+        EmitPrefetch(code_.Offset(memory->At(line, offset),
+                                  (pace_.prefetch_bytes + at) / bytes),
+                     pace_.prefetch_level);
+      }
     }
   }
 
   void EmitDotTile(Value row, absl::Span<const Value> lines) const {
-    std::vector<Variable> sums(group_ * streams_);
+    const int tile = group_ * streams_;
+    std::vector<Variable> sums(pace_.chains * tile);
     for (Variable& sum : sums) sum = Variable(blocks_.Vector(0));
-    blocks_.ForEachVector(along_, [&](Value k, Value mask) {
-      if (is_narrow_) PrefetchAlong(lines, k);
+    const auto add = [&](int chain, Value k, Value mask) {
+      if (chain == 0) PrefetchAlong(lines, k);
       std::vector<Value> operands(streams_);
       for (int i = 0; i < group_; ++i) {
         const Value factor = code_.Load(Few(row + i, k), blocks_.lanes());
         for (int s = 0; s < streams_; ++s) {
           if (i == 0) operands[s] = Read(lines[s], k, mask);
-          const Variable& sum = sums[i * streams_ + s];
+          const Variable& sum = sums[chain * tile + i * streams_ + s];
           sum.Set(code_.MulAdd(factor, operands[s], sum.Get()));
         }
       }
-    });
-    for (int i = 0; i < group_; ++i) {
-      for (int s = 0; s < streams_; ++s) {
-        code_.Write(product_.products.At(row + i, lines[s]),
-                    EmitLaneReduce(blocks_.frame().math, ScalarOp::kAdd,
-                                   sums[i * streams_ + s].Get()));
+    };
+    const int turn = pace_.chains * blocks_.lanes();
+    const Value done = pace_.chains > 1 ? along_.count & -turn : code_.Int(0);
+    if (pace_.chains > 1) {
+      code_.For(code_.Int(0), done, turn, [&](Value k) {
+        for (int chain = 0; chain < pace_.chains; ++chain) {
+          add(chain, k + chain * blocks_.lanes(), {});
+        }
+      });
+    }
+    if (pace_.chains == 1 || along_.multiple % turn != 0) {
+      blocks_.ForEachVector(
+          along_.Part(done, along_.count, turn),
+          [&](Value k, Value mask) { add(0, done + k, mask); });
+    }
+    for (int i = 0; i < tile; ++i) {
+      Value sum = sums[i].Get();
+      for (int chain = 1; chain < pace_.chains; ++chain) {
+        sum = sum + sums[chain * tile + i].Get();
       }
+      code_.Write(product_.products.At(row + i / streams_, lines[i % streams_]),
+                  EmitLaneReduce(blocks_.frame().math, ScalarOp::kAdd, sum));
     }
   }
 
@@ -173,7 +213,7 @@ class StreamEmitter {
   const AxisRange& lines_;
   const AxisRange& along_;
   int group_;
-  bool is_narrow_;
+  Pace pace_;
   int streams_;
 };
 

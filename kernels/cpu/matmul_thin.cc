@@ -28,7 +28,7 @@ constexpr int64_t kScaledRowsDepth = 512;
 // The sums of a block should stay in L1.
 constexpr int64_t kMostSums = 4096;
 constexpr int64_t kWideGranule = 16;
-constexpr int64_t kDepthGranule = 16;
+constexpr int64_t kDepthGranule = 64;
 constexpr double kBytesPerCycle = 8;
 
 struct ThinMatmul {
