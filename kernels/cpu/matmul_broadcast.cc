@@ -46,10 +46,31 @@ const Node& DotOf(const Kernel& kernel) {
   return kernel.nodes[kernel.Find(Node::kDot)];
 }
 
-bool UsesPairs(const Kernel& kernel, const CpuMachine& machine) {
-  const NodeId a = DotOf(kernel).operands[0];
-  return machine.bf16_pairs && kernel.nodes[a].dtype == DType::kBF16 &&
-         !RunsAlong(kernel, a, kernel.m_axis(), kernel.k_axis());
+// The dtype whose values go two steps along k to a lane, if any. bf16 has an
+// instruction for that. With f32, a few rows fill more of a wide vector, and
+// make enough vectors to keep the multipliers busy.
+std::optional<DType> PairedDType(const Kernel& kernel,
+                                 const CpuMachine& machine) {
+  constexpr int64_t kMostF32Rows = 32;
+  const Node& dot = DotOf(kernel);
+  const NodeId a = dot.operands[0];
+  if (RunsAlong(kernel, a, kernel.m_axis(), kernel.k_axis())) {
+    return std::nullopt;
+  }
+  if (machine.bf16_pairs && kernel.nodes[a].dtype == DType::kBF16) {
+    return DType::kBF16;
+  }
+  if (dot.dtype == DType::kF32 && machine.vector_bytes == kCacheLineBytes &&
+      kernel.extents[kernel.m_axis()].Hint() <= kMostF32Rows) {
+    return DType::kF32;
+  }
+  return std::nullopt;
+}
+
+// What a lane of a panel, or of the sums, passes for.
+DType LaneDType(const Kernel& kernel, const CpuMachine& machine) {
+  return PairedDType(kernel, machine) == DType::kF32 ? DType::kF64
+                                                     : DotOf(kernel).dtype;
 }
 
 // How many of the last rows are better off as dot products, since they would
@@ -59,11 +80,11 @@ Expr LeftoverRows(const Kernel& kernel, const CpuMachine& machine) {
   constexpr int64_t kLeastDepth = 128;
   const Expr& m = kernel.extents[kernel.m_axis()];
   if (m.Hint() > kMostRows || kernel.InnerCount().Hint() < kLeastDepth ||
-      UsesPairs(kernel, machine) ||
+      PairedDType(kernel, machine) == DType::kBF16 ||
       OperandCost(kernel, DotOf(kernel).operands[1]) > 0) {
     return 0;
   }
-  const int lanes = machine.Lanes(DotOf(kernel).dtype);
+  const int lanes = machine.Lanes(LaneDType(kernel, machine));
   const auto if_positive = [](const Expr& x) { return Min(Max(x, 0), 1); };
   const Expr rest = Mod(m, lanes);
   // A tile of one vector would have too few sums.
@@ -78,10 +99,11 @@ struct BroadcastMatmul {
         dot(kernel.Find(Node::kDot)),
         a(kernel.nodes[dot].operands[0]),
         b(kernel.nodes[dot].operands[1]),
-        dtype(kernel.nodes[dot].dtype),
+        result_dtype(kernel.nodes[dot].dtype),
+        dtype(LaneDType(kernel, machine)),
         lanes(machine.Lanes(dtype)),
-        pairs(UsesPairs(kernel, machine)),
-        operand_dtype(pairs ? DType::kBF16 : dtype),
+        pairs(PairedDType(kernel, machine)),
+        operand_dtype(pairs.value_or(dtype)),
         depth_step(pairs ? 2 : 1),
         b_in_place(IsMatrixInMemory(kernel, b, operand_dtype, kernel.n_axis(),
                                     kernel.k_axis()) &&
@@ -90,15 +112,16 @@ struct BroadcastMatmul {
         tiles(machine, dtype, kernel.extents[kernel.n_axis()],
               kernel.extents[kernel.m_axis()] - leftover_rows, true),
         // Whole strips, and whole vectors for the epilogue.
-        n_granule(std::lcm(kStripRows, lanes)) {}
+        n_granule(std::lcm(kStripRows, machine.Lanes(result_dtype))) {}
 
   CpuMachine machine;
   NodeId dot;
   NodeId a;
   NodeId b;
-  DType dtype;
+  DType result_dtype;
+  DType dtype;  // As LaneDType gives it.
   int lanes;
-  bool pairs;
+  std::optional<DType> pairs;
   DType operand_dtype;  // As the tiles read it.
   int depth_step;       // Positions along k in one element of a panel.
   bool b_in_place;
@@ -113,7 +136,7 @@ class LeftoverEmitter {
   LeftoverEmitter(const BroadcastMatmul& matmul, const BlockTask& task)
       : matmul_(matmul),
         task_(task),
-        blocks_(task.blocks),
+        blocks_(task.blocks.In(matmul.machine, matmul.result_dtype)),
         code_(blocks_.code()),
         rows_(task.m),
         tiled_(task.m) {
@@ -126,9 +149,12 @@ class LeftoverEmitter {
              .count = task.m.count - tiled_.count};
     tiled_.multiple = m.constant() ? matmul.lanes : 1;
     const Value stride = task.Parameter(kLeftoverStride);
-    few_ = {task.Scratch(kLeftoverRows), task.Parameter(kDepthBlock)};
-    products_ = {task.Scratch(kLeftoverProducts), stride};
-    sums_ = {task.Scratch(kLeftoverSums), stride};
+    const auto scratch = [&](int index) {
+      return CodeBuilder::PointerAs(task.Scratch(index), matmul.result_dtype);
+    };
+    few_ = {scratch(kLeftoverRows), task.Parameter(kDepthBlock)};
+    products_ = {scratch(kLeftoverProducts), stride};
+    sums_ = {scratch(kLeftoverSums), stride};
   }
 
   // The task's other rows.
@@ -185,7 +211,7 @@ class LeftoverEmitter {
 
   const BroadcastMatmul& matmul_;
   const BlockTask& task_;
-  const BlockEmitter& blocks_;
+  const BlockEmitter blocks_;
   CodeBuilder& code_;
   AxisRange rows_;
   AxisRange tiled_;
@@ -227,13 +253,33 @@ class BroadcastEmitter {
       code_.If(~only_packs, [&] { Multiply(depth, panels); });
     });
     code_.If(~only_packs, [&] {
-      leftovers_.MoveTo(sums_);
-      blocks_.Finish(matmul_.dot, task_.n, task_.m, sums_,
-                     task_.Scratch(kSpare));
+      const Matrix sums = matmul_.pairs == DType::kF32 ? AddUpPairs() : sums_;
+      leftovers_.MoveTo(sums);
+      blocks_.In(matmul_.machine, matmul_.result_dtype)
+          .Finish(matmul_.dot, task_.n, task_.m, sums,
+                  CodeBuilder::PointerAs(task_.Scratch(kSpare),
+                                         matmul_.result_dtype));
     });
   }
 
  private:
+  // In place.
+  Matrix AddUpPairs() const {
+    const Value sums = CodeBuilder::PointerAs(sums_.data, DType::kF32);
+    const int lanes = operands_.lanes();
+    code_.For(code_.Int(0), task_.Parameter(kSumsSize), lanes, [&](Value at) {
+      const Value low = code_.Load(code_.Offset(sums, at * 2), lanes);
+      const Value high = code_.Load(code_.Offset(sums, at * 2 + lanes), lanes);
+      const auto every_other = [&](int first) {
+        std::vector<int> picks(lanes);
+        for (int i = 0; i < lanes; ++i) picks[i] = 2 * i + first;
+        return code_.Shuffle(low, high, picks);
+      };
+      code_.Write(code_.Offset(sums, at), every_other(0) + every_other(1));
+    });
+    return {sums, sums_.stride};
+  }
+
   Value PanelRows(Value positions) const {
     return code_.DivUnsigned(positions + (matmul_.depth_step - 1),
                              matmul_.depth_step);
@@ -392,7 +438,9 @@ class BroadcastPlanner {
 
   // Half of L2 holds the panels.
   int64_t RowBlock() const {
-    const int64_t limit = l2_elements_ / 2 / std::max<int64_t>(depth_, 128);
+    const int64_t row_bytes =
+        std::max<int64_t>(depth_, 128) * ByteSize(matmul_.result_dtype);
+    const int64_t limit = matmul_.machine.l2_bytes / 2 / row_bytes;
     const int64_t padded = RoundUpTo(sizes_.m, matmul_.lanes);
     return std::max<int64_t>(
         padded <= limit ? padded
@@ -469,7 +517,8 @@ bool PrefersBroadcastMatmul(const Kernel& kernel, const CpuMachine& machine) {
   const Node& dot = DotOf(kernel);
   const NodeId b = dot.operands[1];
   if (!RunsAlong(kernel, b, kernel.k_axis(), kernel.n_axis())) return false;
-  if (UsesPairs(kernel, machine)) return true;
+  const std::optional<DType> pairs = PairedDType(kernel, machine);
+  if (pairs == DType::kBF16) return true;
   const Expr& rows = kernel.extents[kernel.m_axis()];
   const int64_t m = rows.Hint();
   const int64_t n = kernel.extents[kernel.n_axis()].Hint();
@@ -478,7 +527,7 @@ bool PrefersBroadcastMatmul(const Kernel& kernel, const CpuMachine& machine) {
   constexpr int64_t kWide = 512;
   const bool is_deep = kernel.InnerCount().Hint() >= kDeep;
   if (m >= n) return is_deep && n >= kWide;
-  if (!rows.constant() || LeftoverRows(kernel, machine) != 0 ||
+  if (pairs || !rows.constant() || LeftoverRows(kernel, machine) != 0 ||
       !IsMatrixInMemory(kernel, b, dot.dtype, kernel.n_axis(),
                         kernel.k_axis())) {
     return true;

@@ -78,7 +78,7 @@ class Tile {
                             : row * product.row_stride));
     }
     for (Variable& sum : sums_) {
-      sum = Variable(code_.Float(0, product.panel.dtype, lanes));
+      sum = Variable(AsNumbers(code_.Float(0, product.panel.dtype, lanes)));
     }
   }
 
@@ -128,10 +128,11 @@ class Tile {
       const Value factor = Broadcast(element);
       for (int v = 0; v < vectors_; ++v) {
         const Variable& sum = sums_[r * vectors_ + v];
-        sum.Set(product_.pairs != nullptr
+        sum.Set(product_.pairs != nullptr && product_.rows.dtype == DType::kBF16
                     ? AddPairProducts(*product_.pairs, columns[v], factor,
                                       sum.Get())
-                    : code_.MulAdd(factor, columns[v], sum.Get()));
+                    : code_.MulAdd(AsNumbers(factor), AsNumbers(columns[v]),
+                                   sum.Get()));
       }
     }
   }
@@ -142,14 +143,21 @@ class Tile {
       for (int v = 0; v < vectors_; ++v) {
         const Value target = code_.Offset(row, v * lanes_);
         Value sum = sums_[r * vectors_ + v].Get();
-        if (product_.accumulate) sum = sum + code_.Load(target, lanes_);
-        code_.Write(target, sum);
+        if (product_.accumulate) {
+          sum = sum + AsNumbers(code_.Load(target, lanes_));
+        }
+        code_.Write(target, code_.Bitcast(sum, target.dtype));
       }
       row = code_.Offset(row, product_.sums.stride);
     }
   }
 
  private:
+  Value AsNumbers(Value elements) const {
+    return product_.pairs != nullptr ? code_.Bitcast(elements, DType::kF32)
+                                     : elements;
+  }
+
   Value Broadcast(Value pointer) const {
     const Value element = CodeBuilder::PointerAs(pointer, product_.panel.dtype);
     return code_.Splat(

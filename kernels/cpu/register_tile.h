@@ -80,8 +80,9 @@ struct PanelProduct {
   // loop unrolled, to spread that cost: by itself unrolling gains nothing.
   const Prefetcher* prefetcher = nullptr;
   int prefetches = 1;
-  // If set, `rows` points to bf16 values, and they and the panel's elements are
-  // pairs for this machine's AddPairProducts. `depth` counts pairs.
+  // If set, `depth` counts pairs of the values that `rows` points to, and each
+  // element of the panel holds a pair. Those of bf16 go to this machine's
+  // AddPairProducts. Those of f32 pass for an f64, and leave a pair of sums.
   const CpuMachine* pairs = nullptr;
   // Lines that will soon be written, which each tile fetches for its rows.
   struct Destination {

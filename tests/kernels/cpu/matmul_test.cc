@@ -96,12 +96,30 @@ TEST_P(CpuMatmulTest, RowsAPageApartAreCopied) {
 }
 
 TEST_P(CpuMatmulTest, RowsJustPastWholeVectors) {
-  for (const int m : {33, 36}) {
+  for (const int m : {17, 20, 26, 33, 36}) {
     EXPECT_EQ(Check({Product(m, 41, 421, true)}), OkStatus()) << m;
   }
   EXPECT_EQ(Check({Product(Size(34), 41, 131, true)},
                   {.sizes = {{17}, {20}, {21}, {39}, {417}, {530}}}),
             OkStatus());
+}
+
+TEST_P(CpuMatmulTest, CodeForAFewRowsServesMany) {
+  for (const int k : {130, 421}) {
+    EXPECT_EQ(Check({Product(Size(24), 101, k, true)},
+                    {.sizes = {{9}, {16}, {19}, {24}, {29}, {34}, {203}}}),
+              OkStatus())
+        << k;
+  }
+}
+
+TEST_P(CpuMatmulTest, ResultsInTwoLayouts) {
+  for (const bool along_k : {true, false}) {
+    const Tensor product = Product(29, 70, 19, along_k);
+    const Tensor by_columns =
+        Op("neg", {product}, {{"result_strides", Argument::List{1, 29}}});
+    EXPECT_EQ(CheckFused(1, {product, by_columns}), OkStatus()) << along_k;
+  }
 }
 
 TEST_P(CpuMatmulTest, FewColumns) {
