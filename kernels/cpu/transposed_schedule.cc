@@ -6,16 +6,30 @@
 
 #include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/loop_schedules.h"
+#include "kernels/cpu/register_tile.h"
 #include "kernels/cpu/shuffles.h"
 
 namespace sirocco {
 namespace {
 
-constexpr int kTileRows = 64;
+constexpr int kMostTileRows = 64;
 constexpr int kTileColumns = 64;
-constexpr int kTileBytes = kTileRows * kTileColumns * sizeof(double);
+constexpr int kTileBytes = kMostTileRows * kTileColumns * sizeof(double);
 // Shuffles are cheap within groups of this many lanes.
 constexpr int kGroup = 4;
+
+// Vectors as wide as a line of cache do best with a line of each column, so
+// that few rows are written at a time.
+int TileRows(const LoopProblem& problem, absl::Span<const NodeId> loads) {
+  if (problem.machine.vector_bytes < kCacheLineBytes || loads.empty()) {
+    return kMostTileRows;
+  }
+  int bytes = sizeof(float);
+  for (const NodeId id : loads) {
+    bytes = std::min(bytes, ByteSize(problem.kernel.nodes[id].dtype));
+  }
+  return kCacheLineBytes / bytes;
+}
 
 // Emits one tile. Its rows are along the transposed axis.
 class TileEmitter {
@@ -143,8 +157,9 @@ CpuSchedule ScheduleTransposed(const LoopProblem& problem) {
     if (IsTransposed(kernel.nodes[id], problem.vectorization))
       loads.push_back(id);
   }
+  const int tile_rows = TileRows(problem, loads);
   AxisGroup bands(kernel, ~(AxisBit(row_axis) | AxisBit(pass.axis.axis)));
-  bands.AddStrided(row_axis, kernel.extents[row_axis], kTileRows);
+  bands.AddStrided(row_axis, kernel.extents[row_axis], tile_rows);
   const Sweep sweep(bands, pass.axis, kTileColumns);
 
   const auto emit = [&](CpuFunctionBuilder& function) {
@@ -154,7 +169,7 @@ CpuSchedule ScheduleTransposed(const LoopProblem& problem) {
         [&](BodyEmitter& band, Value, Range band_columns) {
           const Value top = band.point().axes[row_axis];
           const Range rows = {top,
-                              function.code().Min(top + kTileRows, row_count)};
+                              function.code().Min(top + tile_rows, row_count)};
           LoopInPieces(band_columns, kTileColumns, [&](Range columns) {
             const TileEmitter tile(problem, function, loads, band.point(), rows,
                                    columns);
