@@ -13,8 +13,8 @@ namespace sirocco {
 namespace {
 
 constexpr int kMostTileRows = 64;
-constexpr int kTileColumns = 64;
-constexpr int kTileBytes = kMostTileRows * kTileColumns * sizeof(double);
+constexpr int kTileElements = 4096;
+constexpr int kTileBytes = kTileElements * sizeof(double);
 // Shuffles are cheap within groups of this many lanes.
 constexpr int kGroup = 4;
 
@@ -41,6 +41,7 @@ class TileEmitter {
         pass_(problem.passes.outer),
         row_axis_(problem.vectorization.transposed_axis),
         block_columns_(std::max(pass_.axis.lanes, kGroup)),
+        tile_columns_(kTileElements / TileRows(problem, loads)),
         loads_(loads),
         origin_(std::move(origin)),
         rows_(rows),
@@ -104,7 +105,7 @@ class TileEmitter {
         code.Offset(scratch_, static_cast<int64_t>(load) * kTileBytes),
         frame_.kernel.nodes[loads_[load]].dtype);
     return code.Offset(
-        tile, (row - rows_.begin) * kTileColumns + (column - columns_.begin));
+        tile, (row - rows_.begin) * tile_columns_ + (column - columns_.begin));
   }
 
   void StageBlock(size_t load, Value row, Value column) const {
@@ -119,7 +120,7 @@ class TileEmitter {
     vectors = TransposePieces(std::move(vectors));
     const Value first = Staged(load, row, column);
     for (int i = 0; i < kGroup; ++i) {
-      frame_.code.Write(frame_.code.Offset(first, i * kTileColumns),
+      frame_.code.Write(frame_.code.Offset(first, i * tile_columns_),
                         vectors[i]);
     }
   }
@@ -139,6 +140,7 @@ class TileEmitter {
   const LoopPass& pass_;
   const int row_axis_;
   const int block_columns_;
+  const int tile_columns_;
   const absl::Span<const NodeId> loads_;
   const Point origin_;
   const Range rows_;
@@ -158,9 +160,10 @@ CpuSchedule ScheduleTransposed(const LoopProblem& problem) {
       loads.push_back(id);
   }
   const int tile_rows = TileRows(problem, loads);
+  const int tile_columns = kTileElements / tile_rows;
   AxisGroup bands(kernel, ~(AxisBit(row_axis) | AxisBit(pass.axis.axis)));
   bands.AddStrided(row_axis, kernel.extents[row_axis], tile_rows);
-  const Sweep sweep(bands, pass.axis, kTileColumns);
+  const Sweep sweep(bands, pass.axis, tile_columns);
 
   const auto emit = [&](CpuFunctionBuilder& function) {
     const Value row_count = function.frame().Emit(kernel.extents[row_axis]);
@@ -170,7 +173,7 @@ CpuSchedule ScheduleTransposed(const LoopProblem& problem) {
           const Value top = band.point().axes[row_axis];
           const Range rows = {top,
                               function.code().Min(top + tile_rows, row_count)};
-          LoopInPieces(band_columns, kTileColumns, [&](Range columns) {
+          LoopInPieces(band_columns, tile_columns, [&](Range columns) {
             const TileEmitter tile(problem, function, loads, band.point(), rows,
                                    columns);
             tile.Stage();
