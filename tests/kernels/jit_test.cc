@@ -5,6 +5,7 @@
 #include <thread>
 #include <vector>
 
+#include "absl/debugging/leak_check.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/kernels/codegen_support.h"
@@ -112,11 +113,15 @@ TEST(JitTest, MistakesInAScheduleAreErrors) {
 }
 
 TEST(JitTest, SurvivesAFatalErrorInLlvm) {
-  EXPECT_THAT(ErrorOf(Updating([](CodeBuilder& code, Value x) {
-                return code.Intrinsic("llvm.x86.bmi.pdep.64", {x, x + 1},
-                                      x.dtype);
-              })),
-              HasSubstr("Cannot select"));
+  {
+    // What LLVM was working on is unsafe to free, and is abandoned.
+    const absl::LeakCheckDisabler abandoned;
+    EXPECT_THAT(ErrorOf(Updating([](CodeBuilder& code, Value x) {
+                  return code.Intrinsic("llvm.x86.bmi.pdep.64", {x, x + 1},
+                                        x.dtype);
+                })),
+                HasSubstr("Cannot select"));
+  }
   EXPECT_EQ(Apply(CompileOrFail(Adding(2), {}), 1), 3);
 }
 
