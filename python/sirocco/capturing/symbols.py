@@ -96,7 +96,7 @@ class Symbols:
         self.pins_a_value = False
 
     @property
-    def sizes(self) -> list[Integer]:
+    def sizes(self) -> list[Any]:
         """The symbols that stand for the inputs' sizes and strides."""
         return [symbol for symbol, _, _ in self.ranges if not symbol.is_free]
 
