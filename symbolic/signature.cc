@@ -1,5 +1,6 @@
 // Binds a call's arguments to a graph's inputs.
 #include <algorithm>
+#include <memory>
 
 #include "absl/strings/str_cat.h"
 #include "symbolic/status.h"
@@ -21,58 +22,68 @@ struct Source {
 // and these are checked without walking the expression.
 class Formula {
  public:
-  explicit Formula(Expr expr) : expr_(std::move(expr)) {
-    const absl::Span<const Term> terms = expr_.terms();
-    is_constant_ = terms.empty();
-    if (terms.size() == 1 && expr_.offset() == 0 &&
+  explicit Formula(const Expr& expr) : factor_(expr.offset()) {
+    const absl::Span<const Term> terms = expr.terms();
+    if (terms.empty()) return;
+    if (terms.size() == 1 && expr.offset() == 0 &&
         terms[0].factors.size() == 1 &&
         terms[0].factors[0]->kind == Atom::kSymbol) {
       symbol_ = terms[0].factors[0]->id;
       factor_ = terms[0].coefficient;
+    } else {
+      other_ = std::make_unique<Expr>(expr);
     }
   }
 
   bool Gives(int64_t value, absl::Span<const int64_t> symbols) const {
-    if (is_constant_) return value == expr_.offset();
-    if (symbol_ >= symbols.size()) return expr_.Evaluate(symbols) == value;
+    if (other_ != nullptr) return other_->Evaluate(symbols) == value;
+    if (symbol_ == kNoSymbol) return value == factor_;
     int64_t product = 0;
-    return !__builtin_mul_overflow(factor_, symbols[symbol_], &product) &&
+    return symbol_ < symbols.size() &&
+           !__builtin_mul_overflow(factor_, symbols[symbol_], &product) &&
            product == value;
   }
 
  private:
-  Expr expr_;
-  bool is_constant_;
-  size_t symbol_ = SIZE_MAX;
-  int64_t factor_ = 0;
+  static constexpr size_t kNoSymbol = SIZE_MAX;
+
+  int64_t factor_;
+  size_t symbol_ = kNoSymbol;
+  std::unique_ptr<const Expr> other_;
 };
 
+// What a call that fits reads of an input. A model's call starts with cold
+// caches, so these and the formulas lie end to end.
+struct Form {
+  bool is_tensor = false;
+  DType dtype = DType::kF32;
+  DeviceId device;
+  size_t rank = 0;
+  size_t first_formula = 0;  // Each axis's size and stride, or the integer.
+};
+
+// What an error says of an input.
 struct Expected {
   std::string name;
   std::variant<TensorType, Expr> form;
   OriginRef first_use;
-  std::vector<Formula>
-      formulas;  // Each axis's size and stride, or the integer.
 };
 
 bool HasElements(const TensorRef& tensor) {
   return std::ranges::find(tensor.shape, 0) == tensor.shape.end();
 }
 
-bool HasForm(const CallArgument& argument, const Expected& expected) {
-  const auto* type = std::get_if<TensorType>(&expected.form);
-  if (type == nullptr || !argument.is_tensor) {
-    return type == nullptr && !argument.is_tensor;
+bool HasForm(const CallArgument& argument, const Form& form) {
+  if (!form.is_tensor || !argument.is_tensor) {
+    return form.is_tensor == argument.is_tensor;
   }
   const TensorRef& tensor = argument.tensor;
-  return tensor.dtype == type->dtype && tensor.device == type->device &&
-         tensor.shape.size() == type->shape().size() &&
-         tensor.strides.size() == tensor.shape.size();
+  return tensor.dtype == form.dtype && tensor.device == form.device &&
+         tensor.shape.size() == form.rank && tensor.strides.size() == form.rank;
 }
 
-bool HasSizes(const CallArgument& argument, const Expected& expected,
+bool HasSizes(const CallArgument& argument, const Formula* next,
               absl::Span<const int64_t> symbols) {
-  const Formula* next = expected.formulas.data();
   if (!argument.is_tensor) return next->Gives(argument.integer, symbols);
   const TensorRef& tensor = argument.tensor;
   for (size_t axis = 0; axis < tensor.shape.size(); ++axis, next += 2) {
@@ -132,6 +143,8 @@ struct Signature::Checks {
              OnMisfit misfit) const;
 
   std::vector<Expected> inputs;
+  std::vector<Form> forms;  // By input.
+  std::vector<Formula> formulas;
   std::vector<Source> sources;  // By symbol.
 };
 
@@ -151,17 +164,20 @@ absl::StatusOr<Signature> Signature::Of(const Graph& graph) {
     const int input = static_cast<int>(checks->inputs.size());
     if (field < source.field) source = {field, input, axis, atom->range};
   };
+  std::vector<Formula>& formulas = checks->formulas;
   const OriginRef nowhere = std::make_shared<Origin>();
   for (const Input& input : graph.inputs) {
     if (const auto* integer = std::get_if<Expr>(&input.value)) {
       offer(*integer, Source::kInteger, 0);
-      checks->inputs.push_back(
-          {input.name, *integer, nowhere, {Formula(*integer)}});
+      checks->inputs.push_back({input.name, *integer, nowhere});
+      checks->forms.push_back({.first_formula = formulas.size()});
+      formulas.emplace_back(*integer);
       continue;
     }
     const Tensor tensor = std::get<Tensor>(input.value);
     const TensorType& type = graph.type(tensor);
-    std::vector<Formula> formulas;
+    checks->forms.push_back(
+        {true, type.dtype, type.device, type.shape().size(), formulas.size()});
     for (int axis = 0; axis < type.rank(); ++axis) {
       formulas.emplace_back(type.shape()[axis]);
       formulas.emplace_back(type.layout.strides[axis]);
@@ -169,8 +185,7 @@ absl::StatusOr<Signature> Signature::Of(const Graph& graph) {
       offer(type.layout.strides[axis], Source::kStride, axis);
     }
     const OriginRef& use = first_uses[tensor.id];
-    checks->inputs.push_back(
-        {input.name, type, use ? use : nowhere, std::move(formulas)});
+    checks->inputs.push_back({input.name, type, use ? use : nowhere});
   }
   for (size_t id = 0; id < checks->sources.size(); ++id) {
     if (checks->sources[id].field != Source::kMissing) continue;
@@ -191,8 +206,8 @@ template <typename Result, typename OnMisfit>
 Result Signature::Checks::Run(absl::Span<const CallArgument> arguments,
                               absl::Span<int64_t> symbols, Result success,
                               OnMisfit misfit) const {
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!HasForm(arguments[i], inputs[i])) return misfit(i, [] { return ""; });
+  for (size_t i = 0; i < forms.size(); ++i) {
+    if (!HasForm(arguments[i], forms[i])) return misfit(i, [] { return ""; });
     const TensorRef& tensor = arguments[i].tensor;
     const auto address = reinterpret_cast<uintptr_t>(tensor.data);
     // x86 reads elements at any address, and weights that are mapped from a
@@ -211,8 +226,9 @@ Result Signature::Checks::Run(absl::Span<const CallArgument> arguments,
       });
     }
   }
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!HasSizes(arguments[i], inputs[i], symbols)) {
+  for (size_t i = 0; i < forms.size(); ++i) {
+    if (!HasSizes(arguments[i], formulas.data() + forms[i].first_formula,
+                  symbols)) {
       return misfit(i, [&] { return ListValues(symbols); });
     }
   }

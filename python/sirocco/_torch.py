@@ -2,7 +2,8 @@
 
 The compiler's modules take seconds to load, so each is imported where it is used. The native
 module reads `torch`, `LIBRARY`, `dispatch_mode_count`, `find_allocator`, `raise_versions`,
-`reinterpret`, `set_dynamo_callback`, `view` and the profiler's three names from here.
+`reinterpret`, `sample_tensor`, `set_dynamo_callback`, `view` and the profiler's three names from
+here.
 """
 
 import contextlib
@@ -422,6 +423,23 @@ def tensor_check(tensors: Sequence[tuple[torch.Tensor, Collection[int]]]) -> Cal
     )
     check: Callable[..., bool] = guards.check
     return check
+
+
+def is_self_contained(tensor: torch.Tensor) -> bool:
+    """Whether it is in memory, with no base, and so few axes that their sizes lie inline."""
+    in_memory = tensor.device.type in ("cpu", "cuda")
+    return in_memory and is_plain(tensor) and tensor.dim() <= 5 and not tensor._is_view()
+
+
+def sample_tensor() -> tuple[torch.Tensor, int, int, Callable[[], object]]:
+    """A tensor, its TensorImpl's and StorageImpl's addresses, and a maker of its AutogradMeta."""
+    with (
+        torch.inference_mode(False),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+    ):
+        tensor = torch.empty(1, dtype=torch.float32, device="cpu")
+        return tensor, tensor._cdata, tensor.untyped_storage()._cdata, tensor.requires_grad_
 
 
 def explain_tensors(check: Any, tensors: Sequence[Any], names: list[str]) -> str:

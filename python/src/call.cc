@@ -74,8 +74,8 @@ void HandOver(nb::object tensor, const DLTensor& memory, sirocco_value& value) {
 }  // namespace
 
 Call::Call(Runtime& runtime, const Wiring& wiring,
-           absl::Span<const nb::object> arguments)
-    : runtime_(runtime), wiring_(wiring), arguments_(arguments) {
+           absl::Span<const nb::object> arguments, const WeightSnapshots* known)
+    : runtime_(runtime), wiring_(wiring), arguments_(arguments), known_(known) {
   if (arguments.size() != wiring.argument_count) {
     nb::raise_type_error("the graph takes %zu arguments, and got %zu",
                          wiring.argument_count, arguments.size());
@@ -93,7 +93,7 @@ sirocco_status* Call::Run(decltype(sirocco_program_run) run,
   absl::FixedArray<sirocco_value, 16> inputs(wiring_.inputs.size());
   absl::FixedArray<double> reals(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    Import(At(wiring_.inputs[i]), inputs[i], reals[i]);
+    Import(wiring_.inputs[i], inputs[i], reals[i]);
   }
   for (const auto& [input, order] : wiring_.axis_orders) {
     if (inputs[input].is_tensor && !HasOrder(inputs[input].tensor, order)) {
@@ -174,7 +174,12 @@ nb::handle Call::At(size_t place) const {
              : outputs_[place - wiring_.extras.size()];
 }
 
-void Call::Import(nb::handle object, sirocco_value& value, double& real) const {
+void Call::Import(size_t place, sirocco_value& value, double& real) const {
+  const nb::handle object = At(place);
+  if (const DLTensor* weight = known_ ? known_->Find(place, object) : nullptr) {
+    value = {.is_tensor = true, .tensor = *weight, .owner = object.ptr()};
+    return;
+  }
   if (PyFloat_CheckExact(object.ptr())) {
     real = PyFloat_AS_DOUBLE(object.ptr());
     value = {.is_tensor = true,

@@ -11,7 +11,8 @@ namespace sirocco::python {
 class Call {
  public:
   Call(Runtime& runtime, const Wiring& wiring,
-       absl::Span<const nb::object> arguments);
+       absl::Span<const nb::object> arguments,
+       const WeightSnapshots* known = nullptr);
 
   // An exception that Python raised during the call is raised again as itself.
   // Any other failure is the caller's to free.
@@ -32,7 +33,7 @@ class Call {
 
   nb::handle At(size_t place) const;
   // A float is kept in `real`.
-  void Import(nb::handle object, sirocco_value& value, double& real) const;
+  void Import(size_t place, sirocco_value& value, double& real) const;
   void RaiseVersions() const;
   nb::object Export(const sirocco_value& value, bool is_view) const;
 
@@ -45,6 +46,7 @@ class Call {
   Runtime& runtime_;
   const Wiring& wiring_;
   absl::Span<const nb::object> arguments_;
+  const WeightSnapshots* known_;
   // The arguments and extras as a list, if there are host calls to change it.
   nb::object frame_;
   Results outputs_;

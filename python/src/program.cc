@@ -72,6 +72,7 @@ nb::object TryRun(const Program& program, nb::handle arguments) {
 }
 
 void Forget(const Program& program, const std::vector<uintptr_t>& addresses) {
+  program.snapshots.Clear();
   std::vector<const void*> pointers;
   pointers.reserve(addresses.size());
   for (const uintptr_t address : addresses) {
@@ -139,10 +140,10 @@ nb::list Program::Call(nb::handle arguments) const {
   return ToList(results);
 }
 
-Mismatch Program::Try(absl::Span<const nb::object> arguments,
-                      Results& results) const {
+Mismatch Program::Try(absl::Span<const nb::object> arguments, Results& results,
+                      const WeightSnapshots* known) const {
   sirocco_status* status =
-      python::Call(runtime_, wiring_, arguments)
+      python::Call(runtime_, wiring_, arguments, known)
           .Run(sirocco_program_try, handle_.get(), results);
   if (status != nullptr && sirocco_status_code(status) == SIROCCO_MISMATCH)
     return Mismatch(status);

@@ -50,14 +50,18 @@ class Program {
 
   // `arguments` is a tuple or a list.
   nb::list Call(nb::handle arguments) const;
-  // Does nothing if the arguments do not fit or a guard fails.
-  Mismatch Try(absl::Span<const nb::object> arguments, Results& results) const;
+  // Does nothing if the arguments do not fit or a guard fails. `known` must
+  // have just held for them.
+  Mismatch Try(absl::Span<const nb::object> arguments, Results& results,
+               const WeightSnapshots* known = nullptr) const;
   nb::dict Explain(nb::handle device) const;
 
   // Python's own, for explanations.
   nb::object notes = nb::none();
   // Under SIROCCO_CHECK, what a captured function calls in place of Try.
   nb::object checker = nb::none();
+  // A captured function's. They are here to be cleared when a weight dies.
+  mutable WeightSnapshots snapshots;
 
  private:
   void TellWatcher() const;

@@ -12,6 +12,7 @@
 
 #include "python/src/openmp_threads.h"
 #include "python/src/profiling.h"
+#include "python/src/weight_snapshots.h"
 #include "sirocco/c_api.h"
 
 namespace sirocco::python {
@@ -58,6 +59,7 @@ class Runtime {
       throw nb::python_error();
     }
   }
+  const std::optional<TensorLinks>& links() const { return links_; }
   nb::object Allocate(const DLTensor& layout);
   // Another layout over the storage of `base`, `offset` elements after its
   // first. Autograd knows of a View, and not of a Reinterpret, which is faster.
@@ -83,6 +85,7 @@ class Runtime {
   nb::object device_type_;
   std::vector<std::pair<nb::object, DLDataType>> dtypes_;
   const DLPackExchangeAPI* exchange_ = nullptr;
+  std::optional<TensorLinks> links_;
   nb::object find_allocator_;
   std::vector<nb::object> allocators_;  // The CPU's, then each GPU's.
   nb::object reinterpret_;

@@ -1,13 +1,11 @@
 #include "python/src/variant.h"
 
-#include <algorithm>
+#include <nanobind/stl/vector.h>
+
+#include <vector>
 
 namespace sirocco::python {
 namespace {
-
-bool IsPythonNumber(const nb::object& input) {
-  return PyLong_Check(input.ptr()) || PyFloat_Check(input.ptr());
-}
 
 // A check that cannot be made, as on a tensor with no strides, does not hold.
 bool Gives(PyObject* result, PyObject* expected) {
@@ -21,12 +19,20 @@ bool Gives(PyObject* result, PyObject* expected) {
   return false;
 }
 
+bool Passes(nb::handle check, nb::handle tensors) {
+  return Gives(PyObject_Call(check.ptr(), tensors.ptr(), nullptr), Py_True);
+}
+
 }  // namespace
 
 Variant::Variant(nb::object record)
     : record_(std::move(record)),
       modes_(nb::cast<nb::tuple>(record_.attr("modes"))),
+      tensors_(nb::cast<nb::tuple>(record_.attr("tensors"))),
       check_tensors_(record_.attr("check_tensors")),
+      weights_(record_.attr("weights")),
+      others_(nb::cast<nb::tuple>(record_.attr("others"))),
+      check_others_(record_.attr("check_others")),
       probe_(record_.attr("probe")),
       recovery_(record_.attr("recovery")),
       saves_(!recovery_.is_none() && nb::cast<bool>(recovery_.attr("saves"))),
@@ -42,16 +48,11 @@ nb::object Variant::Replay(CallArguments arguments, Miss& miss) const {
   if (!guard_->Check(arguments.items, arguments.count, arguments.names, match))
     return {};
   miss.check = Miss::kTensors;
-  nb::object tensors = TensorsOf(match);
-  if (!Gives(PyObject_Call(check_tensors_.ptr(), tensors.ptr(), nullptr),
-             Py_True)) {
-    miss.detail = std::move(tensors);
-    return {};
-  }
+  if (!TensorsFit(match, miss)) return {};
   miss.check = Miss::kProgram;
   Results leaves;
   const nb::object saved =
-      saves_ ? recovery_.attr("save")(tensors) : nb::none();
+      saves_ ? recovery_.attr("save")(TensorsAt(match, tensors_)) : nb::none();
   try {
     if (!Run(match, leaves, miss)) return {};
   } catch (const nb::python_error& error) {
@@ -76,23 +77,39 @@ bool Variant::ModesHold() const {
   return true;
 }
 
-nb::object Variant::TensorsOf(const Match& match) const {
-  const auto numbers = std::ranges::count_if(match.inputs, IsPythonNumber);
-  nb::object tensors =
-      nb::steal(PyTuple_New(1 + std::ssize(match.inputs) - numbers));
+bool Variant::TensorsFit(const Match& match, Miss& miss) const {
+  WeightSnapshots& snapshots = program_->snapshots;
+  if (Passes(check_others_, TensorsAt(match, others_)) &&
+      snapshots.Hold(match.inputs)) {
+    return true;
+  }
+  nb::object tensors = TensorsAt(match, tensors_);
+  if (!Passes(check_tensors_, tensors)) {
+    miss.detail = std::move(tensors);
+    return false;
+  }
+  snapshots.Take(program_->runtime(), match.inputs,
+                 nb::cast<std::vector<size_t>>(weights_));
+  return true;
+}
+
+nb::object Variant::TensorsAt(const Match& match, nb::handle positions) const {
+  const Py_ssize_t count = PyTuple_GET_SIZE(positions.ptr());
+  nb::object tensors = nb::steal(PyTuple_New(1 + count));
   if (!tensors.is_valid()) throw nb::python_error();
-  Py_ssize_t next = 0;
-  PyTuple_SET_ITEM(tensors.ptr(), next++, Py_NewRef(probe_.ptr()));
-  for (const nb::object& input : match.inputs) {
-    if (numbers == 0 || !IsPythonNumber(input))
-      PyTuple_SET_ITEM(tensors.ptr(), next++, Py_NewRef(input.ptr()));
+  PyTuple_SET_ITEM(tensors.ptr(), 0, Py_NewRef(probe_.ptr()));
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    const auto position =
+        nb::cast<size_t>(nb::handle(PyTuple_GET_ITEM(positions.ptr(), i)));
+    PyTuple_SET_ITEM(tensors.ptr(), 1 + i,
+                     Py_NewRef(match.inputs.at(position).ptr()));
   }
   return tensors;
 }
 
 bool Variant::Run(const Match& match, Results& leaves, Miss& miss) const {
   if (program_->checker.is_none()) {
-    miss.status = program_->Try(match.inputs, leaves);
+    miss.status = program_->Try(match.inputs, leaves, &program_->snapshots);
     return miss.status == nullptr;
   }
   nb::list inputs;

@@ -30,12 +30,18 @@ class Variant {
 
  private:
   bool ModesHold() const;
-  nb::object TensorsOf(const Match& match) const;
+  bool TensorsFit(const Match& match, Miss& miss) const;
+  // The probe, and then the inputs at `positions`.
+  nb::object TensorsAt(const Match& match, nb::handle positions) const;
   bool Run(const Match& match, Results& leaves, Miss& miss) const;
 
   nb::object record_;  // It owns the rest.
   nb::handle modes_;
+  nb::handle tensors_;
   nb::handle check_tensors_;
+  nb::handle weights_;
+  nb::handle others_;
+  nb::handle check_others_;
   nb::handle probe_;
   nb::handle recovery_;  // Or None.
   bool saves_;  // Whether the recovery needs something from before the run.

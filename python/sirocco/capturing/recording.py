@@ -147,6 +147,23 @@ class Recording:
             for item, is_argument in zip(start.inputs, start.from_arguments, strict=True)
         ]
 
+    def _split_off_weights(
+        self, start: Snapshot, tensors: Sequence[int]
+    ) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Those of `tensors` that seldom change and that a snapshot can cover, and the others."""
+        is_weight = self._weights(start)
+        weights: list[int] = []
+        others: list[int] = []
+        # A check also sees the thread's modes for its tensor's device, so each device has one.
+        seen = {torch.device("cpu")}
+        for i in tensors:
+            item = start.inputs[i]
+            is_steady = is_weight[i] or isinstance(item, torch.nn.Parameter)
+            is_spared = is_steady and item.device in seen and _torch.is_self_contained(item)
+            (weights if is_spared else others).append(i)
+            seen.add(item.device)
+        return tuple(weights), tuple(others)
+
     def _attempt(self, changes: Changes, settings: Settings, may_vary: bool) -> Variant:
         if isinstance(self._before, NotReplayable):
             raise self._before
@@ -193,21 +210,29 @@ class Recording:
         program = rehearsal.finish(leaves)
         self.pins |= rehearsal.pins
         axes, probe = rehearsal.dynamic_axes, torch.empty(0, device="cpu")
-        tensors = [i for i, item in enumerate(start.inputs) if isinstance(item, torch.Tensor)]
+        tensors = tuple(i for i, item in enumerate(start.inputs) if isinstance(item, torch.Tensor))
         places = {i: place for place, i in enumerate(tensors, 1)}  # Among those that are checked.
-        check = _torch.tensor_check([(probe, ()), *((start.inputs[i], axes[i]) for i in tensors)])
-        weights = [places[i] for i in tensors if given[i].is_fixed]
+        frozen = [places[i] for i in tensors if given[i].is_fixed]
+        weights, others = self._split_off_weights(start, tensors)
+
+        def check(positions: Sequence[int]) -> Callable[..., bool]:
+            checked = ((start.inputs[i], axes[i]) for i in positions)
+            return _torch.tensor_check([(probe, ()), *checked])
+
         return Variant(
             modes=self._modes + _torch.modes_of({entry.op for entry in self.tape.entries}),
             guard=guard,
-            check_tensors=watching_weights(check, weights, program),
+            tensors=tensors,
+            check_tensors=watching_weights(check(tensors), frozen, program),
+            weights=weights,
+            others=others,
+            check_others=check(others),
             probe=probe,
             program=program,
             effects=effects,
             recovery=rehearsal.plan_recovery(places, bool(effects.stores)),
             paths=start.paths,
             from_arguments=start.from_arguments,
-            tensor_paths=[start.paths[i] for i in tensors],
             forms=list(map(Form.of, start.inputs, map(bool, axes))),
             numerics=current_numerics(),
         )

@@ -52,16 +52,20 @@ def current_numerics() -> object:
 class Variant:
     modes: tuple[_torch.Mode, ...]
     guard: _native.Guard
-    # Checks the kinds and fixed sizes of `probe` and then of the tensors among the inputs. Through
-    # `probe`, it sees inference mode and its like even in a call that has no tensors.
+    tensors: tuple[int, ...]  # Their positions among the inputs.
+    # Checks the kinds and fixed sizes of `probe` and then of those. Through `probe`, it sees
+    # inference mode and its like even in a call that has no tensors.
     check_tensors: Callable[..., bool]
+    # The same in two parts. While the weights are unchanged, only the others are checked.
+    weights: tuple[int, ...]
+    others: tuple[int, ...]
+    check_others: Callable[..., bool]
     probe: torch.Tensor
     program: _native.Program  # From the inputs to the leaves that `effects` takes.
     effects: _native.Effects
     recovery: Recovery | None  # Without one, an error in the program reaches the caller as it is.
     paths: Sequence[str]  # Of the inputs.
     from_arguments: Sequence[bool]
-    tensor_paths: Sequence[str]
     # For `save`, which must tell whether the variant still applies with no call to check.
     forms: Sequence[Form]
     numerics: object
@@ -74,6 +78,6 @@ class Variant:
         if check == Check.STATE:
             return self.guard.explain_miss(args, kwargs) or "Python's state changed"
         if check == Check.TENSORS:
-            names = ["the mode", *self.tensor_paths]
+            names = ["the mode", *(self.paths[i] for i in self.tensors)]
             return _torch.explain_tensors(self.check_tensors, detail, names)
         return str(detail or "a guard on a size or value failed")
