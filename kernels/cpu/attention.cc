@@ -1,5 +1,6 @@
 #include "kernels/cpu/attention.h"
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/cpu/matmul_blocks.h"
@@ -57,9 +58,11 @@ absl::StatusOr<CpuSchedule> ScheduleCpuAttention(const Kernel& kernel,
     return absl::InternalError(
         "an attention kernel needs an attend node and a store");
   }
-  constexpr int kThinQueries = 3;
+  // Queries that are streamed one by one soon lose to tiles.
+  constexpr int64_t kLoneQueries = 3;
   return ScheduleBySize(
-      kernel.extents[kernel.m_axis()], kThinQueries,
+      kernel.extents[kernel.m_axis()],
+      std::max(ThinAttentionRows(kernel), kLoneQueries),
       [&] {
         return ScheduleThinAttention(kernel, machine, name + "_thin", module);
       },

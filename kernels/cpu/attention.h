@@ -17,10 +17,12 @@ bool CpuAttentionAccepts(const Kernel& kernel, const CpuMachine& machine);
 CpuSchedule ScheduleTiledAttention(const Kernel& kernel,
                                    const CpuMachine& machine,
                                    const std::string& name, Module& module);
-// Streams the keys and values past one query at a time.
+// Streams the keys and values past a few queries at a time.
 CpuSchedule ScheduleThinAttention(const Kernel& kernel,
                                   const CpuMachine& machine,
                                   const std::string& name, Module& module);
+// How many that is, at most.
+int64_t ThinAttentionRows(const Kernel& kernel);
 
 struct AttentionNodes {
   explicit AttentionNodes(const Kernel& kernel);

@@ -1,5 +1,6 @@
-// Attention for one query at a time, as in decoding. Keys and values are read
-// where they lie.
+// Attention for a few queries, such as the heads that share keys in decoding.
+// Keys and values are read where they lie.
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 
@@ -12,9 +13,14 @@
 namespace sirocco {
 namespace {
 
-enum Parameter : uint8_t { kQuery, kScores, kProducts, kSums };
+enum Parameter : uint8_t { kQueries, kScores, kProducts, kSums, kStates };
 
+constexpr int64_t kThinQueries = 2 * int64_t{StreamedProduct::kMostRows};
 constexpr int64_t kKeyBlock = 512;
+constexpr int64_t kMostLanes = 16;
+// What the softmax keeps of a row, each in a vector. The totals are those of
+// the weights, lane by lane.
+enum State : uint8_t { kPeak, kTotals, kFade, kStateCount };
 
 class ThinEmitter {
  public:
@@ -25,58 +31,81 @@ class ThinEmitter {
         code_(blocks_.code()),
         lanes_(blocks_.lanes()),
         zero_(code_.Int(0)),
-        row_(task.m.Part(zero_, 1)),
+        rows_(task.m),
         d_(WholeAxis(blocks_.frame(), kernel_.d_axis())),
         n_(WholeAxis(blocks_.frame(), kernel_.n_axis())),
-        query_{task.Scratch(kQuery), zero_},
-        scores_{task.Scratch(kScores), zero_},
-        products_{task.Scratch(kProducts), zero_},
-        sums_{task.Scratch(kSums), zero_},
-        peak_(code_.Float(kMaskedScore, nodes.dtype)),
-        totals_(blocks_.Vector(0)) {}
+        queries_{task.Scratch(kQueries), RoundUpTo(d_.count, kMostLanes)},
+        scores_{task.Scratch(kScores), code_.Int(kKeyBlock)},
+        products_{task.Scratch(kProducts), RoundUpTo(n_.count, kMostLanes)},
+        sums_{task.Scratch(kSums), products_.stride},
+        states_{task.Scratch(kStates), code_.Int(kStateCount * kMostLanes)} {
+    rows_.limit = ThinAttentionRows(kernel_);
+    if (rows_.limit == 1) rows_.count = code_.Int(1);
+  }
 
   void Emit() const {
     AxisRange keys = WholeAxis(blocks_.frame(), kernel_.j_axis());
-    if (kernel_.causal) keys = keys.Part(zero_, row_.begin + 1, 1);
-    blocks_.PackStraight(nodes_.query, row_, d_, query_);
-    blocks_.Clear(sums_.data, n_.count);
+    if (kernel_.causal) keys = keys.Part(zero_, rows_.begin + 1, 1);
+    blocks_.PackStraight(nodes_.query, rows_, d_, queries_);
+    blocks_.Clear(sums_.data, rows_.count * sums_.stride);
+    ForEachRow([&](Value row) {
+      code_.Write(At(row, kPeak), blocks_.Vector(kMaskedScore));
+      code_.Write(At(row, kTotals), blocks_.Vector(0));
+    });
     code_.For(zero_, keys.count, kKeyBlock,
               [&](Value start) { AddKeys(keys.Part(start, kKeyBlock)); });
-    const Value total =
-        EmitLaneReduce(blocks_.frame().math, ScalarOp::kAdd, totals_.Get());
-    UpdateSums([&](Value sum, Value) { return NormalizeRow(sum, total); });
-    blocks_.Store(nodes_.attend, row_, n_, sums_);
+    ForEachRow([&](Value row) {
+      const Value total = EmitLaneReduce(blocks_.frame().math, ScalarOp::kAdd,
+                                         Get(row, kTotals));
+      UpdateSums(row,
+                 [&](Value sum, Value) { return NormalizeRow(sum, total); });
+    });
+    blocks_.Store(nodes_.attend, rows_, n_, sums_);
   }
 
  private:
+  void ForEachRow(absl::FunctionRef<void(Value row)> body) const {
+    code_.For(zero_, rows_.count, 1, body);
+  }
+  Value At(Value row, State state) const {
+    return states_.At(row, state * kMostLanes);
+  }
+  Value Get(Value row, State state) const {
+    return code_.Load(At(row, state), lanes_);
+  }
+
   void AddKeys(const AxisRange& keys) const {
-    EmitStreamedProduct(blocks_, {.few = query_,
-                                  .rows = row_,
+    EmitStreamedProduct(blocks_, {.few = queries_,
+                                  .rows = rows_,
                                   .node = nodes_.key,
                                   .wide = keys,
                                   .depth = d_,
                                   .products = scores_});
-    const Value fade = Weigh(keys.count, FinishScores(keys));
+    ForEachRow(
+        [&](Value row) { Weigh(row, keys.count, FinishScores(row, keys)); });
     EmitStreamedProduct(blocks_, {.few = scores_,
-                                  .rows = row_,
+                                  .rows = rows_,
                                   .node = nodes_.value,
                                   .wide = n_,
                                   .depth = keys,
                                   .products = products_});
-    UpdateSums([&](Value sum, Value column) {
-      return code_.MulAdd(sum, fade,
-                          code_.Load(products_.At(zero_, column), lanes_));
+    ForEachRow([&](Value row) {
+      const Value fade = Get(row, kFade);
+      UpdateSums(row, [&](Value sum, Value column) {
+        return code_.MulAdd(sum, fade,
+                            code_.Load(products_.At(row, column), lanes_));
+      });
     });
   }
 
   // Applies the scale and bias to the scores, and gives their peak.
-  Value FinishScores(const AxisRange& keys) const {
+  Value FinishScores(Value row, const AxisRange& keys) const {
     const Variable peaks(blocks_.Vector(kMaskedScore));
     blocks_.ForEachVector(keys, [&](Value key, Value mask) {
-      const Value slot = scores_.At(zero_, key);
+      const Value slot = scores_.At(row, key);
       Value score = code_.Load(slot, lanes_) * kernel_.scale;
       if (nodes_.bias != kNoNode) {
-        score = score + blocks_.Read(nodes_.bias, row_, zero_, keys, key, mask);
+        score = score + blocks_.Read(nodes_.bias, rows_, row, keys, key, mask);
       }
       if (mask) score = code_.Select(mask, score, blocks_.Vector(kMaskedScore));
       code_.Write(slot, score);
@@ -85,27 +114,30 @@ class ThinEmitter {
     return EmitLaneReduce(blocks_.frame().math, ScalarOp::kMax, peaks.Get());
   }
 
-  // Turns scores into weights, and gives the factor for what came before.
-  Value Weigh(Value keys, Value block_peak) const {
-    const Value peak = RaisePeak(peak_.Get(), block_peak);
+  // Turns scores into weights. The fade is the factor for what came before.
+  void Weigh(Value row, Value keys, Value block_peak) const {
+    const Value old_peak = Get(row, kPeak);
+    const Value peak = RaisePeak(old_peak, code_.Splat(block_peak, lanes_));
     const Value shift = SoftmaxShift(peak);
-    const Value fade = SoftmaxWeight(code_.Splat(peak_.Get(), lanes_), shift);
+    const Value fade = SoftmaxWeight(old_peak, shift);
     const Variable totals(blocks_.Vector(0));
     code_.For(zero_, keys, lanes_, [&](Value key) {
-      const Value slot = scores_.At(zero_, key);
+      const Value slot = scores_.At(row, key);
       const Value weight = SoftmaxWeight(code_.Load(slot, lanes_), shift);
       code_.Write(slot, weight);
       totals.Set(totals.Get() + weight);
     });
-    peak_.Set(peak);
-    totals_.Set(code_.MulAdd(totals_.Get(), fade, totals.Get()));
-    return fade;
+    code_.Write(At(row, kPeak), peak);
+    code_.Write(At(row, kFade), fade);
+    code_.Write(At(row, kTotals),
+                code_.MulAdd(Get(row, kTotals), fade, totals.Get()));
   }
 
   void UpdateSums(
+      Value row,
       absl::FunctionRef<Value(Value sum, Value column)> update) const {
     code_.For(zero_, n_.count, lanes_, [&](Value column) {
-      const Value slot = sums_.At(zero_, column);
+      const Value slot = sums_.At(row, column);
       code_.Write(slot, update(code_.Load(slot, lanes_), column));
     });
   }
@@ -116,30 +148,47 @@ class ThinEmitter {
   CodeBuilder& code_;
   int lanes_;
   Value zero_;
-  AxisRange row_;
+  AxisRange rows_;
   AxisRange d_;
   AxisRange n_;
-  Matrix query_;
+  Matrix queries_;
   Matrix scores_;
   Matrix products_;
   Matrix sums_;
-  Variable peak_;
-  Variable totals_;  // Of the weights, lane by lane.
+  Matrix states_;
 };
 
-CpuLaunchPlan Plan(DType dtype, const ProductSizes& sizes, int threads) {
+CpuLaunchPlan Plan(DType dtype, const ProductSizes& sizes, int64_t most_rows,
+                   int threads) {
   const double cycles =
       0.25 * sizes.batches * sizes.m * (sizes.k + 8) * (sizes.d + sizes.n + 32);
-  BlockPlanner planner(sizes, {.limit = 1}, {.granule = sizes.n}, cycles,
-                       threads);
-  planner.ReserveScratch(kQuery, sizes.d, dtype);
-  planner.ReserveScratch(kScores, kKeyBlock, dtype);
-  planner.ReserveScratch(kProducts, sizes.n, dtype);
-  planner.ReserveScratch(kSums, sizes.n, dtype);
+  // A block reads all the keys, however few its rows.
+  const BlockRule rows{
+      .granule = std::min<int64_t>(most_rows, StreamedProduct::kMostRows),
+      .limit = most_rows,
+      .overhead = StreamedProduct::kMostRows};
+  BlockPlanner planner(sizes, rows, {.granule = sizes.n}, cycles, threads);
+  const auto reserve = [&](Parameter scratch, int64_t columns) {
+    planner.ReserveScratch(
+        scratch, kThinQueries * RoundUpTo(columns, kMostLanes), dtype);
+  };
+  reserve(kQueries, sizes.d);
+  reserve(kScores, kKeyBlock);
+  reserve(kProducts, sizes.n);
+  reserve(kSums, sizes.n);
+  reserve(kStates, kStateCount * kMostLanes);
   return std::move(planner).Finish();
 }
 
 }  // namespace
+
+// Each row of a causal kernel has keys of its own, and code for many rows is
+// not worth compiling where few queries are the exception.
+int64_t ThinAttentionRows(const Kernel& kernel) {
+  const int64_t rows = kernel.extents[kernel.m_axis()].Hint();
+  if (kernel.causal || rows < 1 || rows > kThinQueries) return 1;
+  return rows > StreamedProduct::kMostRows ? kThinQueries : rows;
+}
 
 CpuSchedule ScheduleThinAttention(const Kernel& kernel,
                                   const CpuMachine& machine,
@@ -153,9 +202,9 @@ CpuSchedule ScheduleThinAttention(const Kernel& kernel,
   DefineCpuFunction(module, name, kernel, machine, emit);
   return {.functions = {name},
           .plan = [dtype = nodes.dtype, extents = kernel.extents,
-                   rank = kernel.outer_rank](absl::Span<const int64_t> symbols,
-                                             int threads) {
-            return Plan(dtype, {extents, rank, symbols}, threads);
+                   rank = kernel.outer_rank, rows = ThinAttentionRows(kernel)](
+                      absl::Span<const int64_t> symbols, int threads) {
+            return Plan(dtype, {extents, rank, symbols}, rows, threads);
           }};
 }
 

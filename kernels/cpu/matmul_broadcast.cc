@@ -177,7 +177,8 @@ class LeftoverEmitter {
                            .node = matmul_.b,
                            .wide = strip,
                            .depth = depth,
-                           .products = products_.From(code_.Int(0), column)});
+                           .products = products_.From(code_.Int(0), column),
+                           .is_cached = true});
     };
     IfAny([&] {
       if (const auto known = matmul_.leftover_rows.constant())

@@ -18,6 +18,7 @@ struct StreamedProduct {
   AxisRange depth;
   // Needs room for a multiple of kMostRows rows, each of whole cache lines.
   Matrix products;
+  bool is_cached = false;  // Whether other code has just read the operand.
 };
 
 void EmitStreamedProduct(const BlockEmitter& blocks,

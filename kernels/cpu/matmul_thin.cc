@@ -21,9 +21,10 @@ enum Parameter : uint8_t {
   kSums,
 };
 
-// Blocks along k keep each chain of additions short. A dot product has a chain
-// per lane, so it can be longer.
-constexpr int64_t kDotDepth = 2048;
+// A block along k that is shorter than the operand's lines would break up its
+// streams. This only bounds the scratch.
+constexpr int64_t kDotDepth = 65536;
+// This keeps each chain of additions short.
 constexpr int64_t kScaledRowsDepth = 512;
 // The sums of a block should stay in L1.
 constexpr int64_t kMostSums = 4096;
@@ -42,9 +43,15 @@ struct ThinMatmul {
   // memory. So each takes a part of k instead, as if it were a batch, and a
   // second phase adds up the parts.
   bool cuts_depth;
-
-  int64_t depth_block() const { return dots ? kDotDepth : kScaledRowsDepth; }
+  int64_t depth_block;
 };
+
+int64_t DepthBlock(const Kernel& kernel, bool dots) {
+  if (!dots) return kScaledRowsDepth;
+  const int64_t k =
+      kernel.extents[kernel.k_axis()].constant().value_or(kDotDepth);
+  return RoundUpTo(std::clamp<int64_t>(k, 1, kDotDepth), kDepthGranule);
+}
 
 class ThinEmitter {
  public:
@@ -85,12 +92,12 @@ class ThinEmitter {
   }
 
   void Sum(const AxisRange& k, Value sums) const {
-    const Matrix few{task_.Scratch(kFewRows), code_.Int(matmul_.depth_block())};
+    const Matrix few{task_.Scratch(kFewRows), code_.Int(matmul_.depth_block)};
     const Matrix products{task_.Scratch(kProducts), stride_};
     blocks_.Clear(sums, size_);
-    code_.For(code_.Int(0), k.count, matmul_.depth_block(), [&](Value start) {
+    code_.For(code_.Int(0), k.count, matmul_.depth_block, [&](Value start) {
       const AxisRange depth =
-          k.Part(start, code_.Int(matmul_.depth_block()), kDepthGranule);
+          k.Part(start, code_.Int(matmul_.depth_block), kDepthGranule);
       blocks_.PackStraight(matmul_.few, rows_, depth, few);
       EmitStreamedProduct(blocks_, {.few = few,
                                     .rows = rows_,
@@ -185,7 +192,7 @@ class ThinPlanner {
     planner.SetParameter(kPartDepth, depth);
     planner.SetParameter(kPartSize, PartSize(stride));
     planner.SetParameter(kPartsToAdd, parts_to_add);
-    planner.ReserveScratch(kFewRows, kThinMatmulRows * matmul_.depth_block(),
+    planner.ReserveScratch(kFewRows, kThinMatmulRows * matmul_.depth_block,
                            matmul_.dtype);
     planner.ReserveScratch(kProducts, kThinMatmulRows * stride, matmul_.dtype);
     planner.ReserveScratch(kSums, kThinMatmulRows * stride, matmul_.dtype);
@@ -217,7 +224,8 @@ CpuSchedule ScheduleThinMatmul(const Kernel& kernel, const CpuMachine& machine,
       .wide = wide,
       .dtype = kernel.nodes[dot].dtype,
       .dots = dots,
-      .cuts_depth = !dots && kernel.m_axis() == 0};
+      .cuts_depth = !dots && kernel.m_axis() == 0,
+      .depth_block = DepthBlock(kernel, dots)};
 
   const auto emit = [&](CpuFunctionBuilder& function) {
     ForEachBlock(

@@ -65,6 +65,20 @@ TEST_P(CpuAttentionTest, OneCompileServesEverySize) {
   }
 }
 
+TEST_P(CpuAttentionTest, AFewQueriesShareEachPassOverTheKeys) {
+  for (const int usual : {2, 3, 4, 7}) {
+    const Expr queries = Size(usual), keys = Size(600);
+    const Tensor result = Attend({.queries = queries,
+                                  .keys = keys,
+                                  .width = 19,
+                                  .value_width = 21,
+                                  .bias = Shape{queries, keys}});
+    const CheckOptions options{
+        .sizes = {{1, 5}, {2, 530}, {3, 17}, {4, 1}, {5, 40}, {8, 1030}}};
+    EXPECT_EQ(Check({result}, options), OkStatus()) << usual;
+  }
+}
+
 TEST_P(CpuAttentionTest, BiasOfEachShape) {
   for (int shape = 0; shape < 3; ++shape) {
     const Expr queries = Size(20);
@@ -113,7 +127,7 @@ TEST_P(CpuAttentionTest, ColumnMajorOperands) {
 // at its end.
 TEST_P(CpuAttentionTest, MaskedRowsAndBlocks) {
   static constexpr int64_t kKeys = 300;
-  CheckOptions options{.sizes = {{3}, {7}}};
+  CheckOptions options{.sizes = {{3}, {7}, {11}}};
   options.fill = [](int input, int64_t address) -> std::optional<double> {
     const int64_t row = address / kKeys, key = address % kKeys;
     const bool masked =
@@ -130,7 +144,7 @@ TEST_P(CpuAttentionTest, MaskedRowsAndBlocks) {
 // Row 0 has a NaN among masked scores, and row 1 an infinite score.
 TEST_P(CpuAttentionTest, NanAndInfinityPoisonOnlyTheirRow) {
   static constexpr int64_t kKeys = 300;
-  CheckOptions options{.sizes = {{3}, {7}}};
+  CheckOptions options{.sizes = {{3}, {7}, {11}}};
   options.fill = [](int input, int64_t address) -> std::optional<double> {
     if (input != kBias) return std::nullopt;
     if (address < kKeys) return address == 5 ? std::nan("") : -kInfinity;
@@ -154,7 +168,7 @@ TEST_P(CpuAttentionTest, CausalRowsIgnoreALaterNanKey) {
 
 // Each block's peak is far above the last, and exp of a raw score overflows.
 TEST_P(CpuAttentionTest, SteeplyRisingScores) {
-  CheckOptions options{.sizes = {{1}, {6}}};
+  CheckOptions options{.sizes = {{1}, {6}, {11}}};
   options.fill = [](int input, int64_t address) -> std::optional<double> {
     if (input == kQuery) return 0;
     if (input == kBias) return 0.5 * static_cast<double>(address);

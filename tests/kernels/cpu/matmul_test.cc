@@ -82,6 +82,15 @@ TEST_P(CpuMatmulTest, LongSumsStayAccurate) {
   }
 }
 
+TEST_P(CpuMatmulTest, DotsLongerThanTheirScratch) {
+  for (const int m : {1, 2, 7}) {
+    EXPECT_EQ(Check({Product(m, 9, Size(4096), true)},
+                    {.sizes = {{2048}, {2049}, {6144}, {65536 + 2051}}}),
+              OkStatus())
+        << m;
+  }
+}
+
 TEST_P(CpuMatmulTest, WideResultSpansManyTasks) {
   EXPECT_EQ(Check({Product(2, 2100, 17, true)}), OkStatus());
   EXPECT_EQ(Check({Product(2, 2100, 17, false)}), OkStatus());
