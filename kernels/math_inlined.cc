@@ -6,9 +6,12 @@
 #include <cmath>
 #include <cstdint>
 #include <numbers>
+#include <utility>
+#include <vector>
 
 #include "kernels/math_functions.h"
 #include "kernels/math_util.h"
+#include "kernels/shuffles.h"
 
 namespace sirocco {
 namespace {
@@ -83,17 +86,30 @@ Value MinusMultipleOfLn2(Value x, Value n) {
   return MulAdd(n, -parts.low, MulAdd(n, -parts.high, x));
 }
 
-// x * 2^n, rounded once. `n` has twice the exponent's bias, and is positive
-// with it.
-Value Scale(const MathTarget& target, Value x, const Rounded& n) {
+// x * 2^n by AVX-512's instruction, for a power of two of lanes from 16 up.
+Value ScaleNatively(Value x, Value n) {
   CodeBuilder& code = *x.code;
-  if (target.avx512 && x.lanes == 16 && !IsDouble(x)) {
+  if (x.lanes == 16) {
     constexpr int kCurrentRounding = 4;
     return code.Intrinsic("llvm.x86.avx512.mask.scalef.ps.512",
-                          {x, n.whole, x, code.Int(-1, DType::kI16),
+                          {x, n, x, code.Int(-1, DType::kI16),
                            code.Int(kCurrentRounding, DType::kI32)},
                           DType::kF32);
   }
+  const int half = x.lanes / 2;
+  std::vector<Value> halves;
+  for (const int first : {0, half}) {
+    halves.push_back(
+        ScaleNatively(code.Slice(x, first, half), code.Slice(n, first, half)));
+  }
+  return Concatenate(std::move(halves));
+}
+
+// x * 2^n, rounded once. `n` has twice the exponent's bias, and is positive
+// with it.
+Value Scale(const MathTarget& target, Value x, const Rounded& n) {
+  if (target.avx512 && x.lanes >= 16 && !IsDouble(x))
+    return ScaleNatively(x, n.whole);
   // 2^n may be out of range where the result is not, so it comes in two halves.
   const int shift = MantissaBits(x);
   const Value first = (n.biased << (shift - 1)) & -(int64_t{1} << shift);

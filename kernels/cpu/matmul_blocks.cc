@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/cpu/shuffles.h"
 #include "kernels/math.h"
+#include "kernels/shuffles.h"
 
 namespace sirocco {
 namespace {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -17,18 +18,33 @@ Expr KeptPoints(const Kernel& kernel, const VectorAxis& axis) {
   return LinesOf(kernel, axis.axis).Count() * axis.PaddedExtent();
 }
 
+// Short lines of unknown length are quicker with little unrolling, since what
+// is left over goes one vector at a time.
+constexpr int kShortLineVectors = 2;
+
+// The most that such a line may have, and be summed as one block.
+int64_t ShortLineLength(const VectorAxis& axis) {
+  return int64_t{2} * kSumBlock * axis.lanes;
+}
+
+VectorAxis ForShortLines(VectorAxis axis) {
+  axis.wide = std::min(axis.wide, kShortLineVectors * axis.lanes);
+  return axis;
+}
+
 // Emits one pass over a part of one row.
 class RowPass {
  public:
   // The row is number `slot` of `slots` that keep values at the same time.
   RowPass(CpuFunctionBuilder& function, const LoopPass& pass,
-          const TaskGrid::Tile& part, Value slot, Value slots)
+          const TaskGrid::Tile& part, Value slot, Value slots,
+          bool is_short = false)
       : frame_(function.frame()),
         pass_(pass),
-        axis_(pass.axis),
+        axis_(is_short ? ForShortLines(pass.axis) : pass.axis),
         part_(part),
         lines_(LinesOf(frame_.kernel, axis_.axis)),
-        long_lines_(pass.sums_floats &&
+        long_lines_(pass.sums_floats && !is_short &&
                     !ProvablyAtMost(axis_.extent, 2 * kSumBlock * axis_.wide)),
         first_line_(slot * frame_.Emit(lines_.Count())),
         body_(function, pass,
@@ -79,7 +95,7 @@ class RowPass {
 
   const KernelFrame& frame_;
   const LoopPass& pass_;
-  const VectorAxis& axis_;
+  const VectorAxis axis_;
   const TaskGrid::Tile& part_;
   const AxisGroup lines_;
   const bool long_lines_;
@@ -130,7 +146,7 @@ void EmitRowByRow(CpuFunctionBuilder& function, const Passes& passes,
 }
 
 void EmitInGroups(CpuFunctionBuilder& function, const Passes& passes,
-                  const Sweep& sweep, const TaskGrid& inner) {
+                  const Sweep& sweep, const TaskGrid& inner, bool is_short) {
   const KernelFrame& frame = function.frame();
   const TaskGrid::Tile tile = sweep.TileOf(function, function.task());
   const TaskGrid::Tile whole_row = inner.Whole(frame);
@@ -144,7 +160,7 @@ void EmitInGroups(CpuFunctionBuilder& function, const Passes& passes,
           [&](BodyEmitter& row, Value number, Range) {
             const Value slot = number - first;
             results.Restore(row, slot);
-            RowPass(function, pass, whole_row, slot, slots).Emit(row);
+            RowPass(function, pass, whole_row, slot, slots, is_short).Emit(row);
             if (&pass != &passes.inner.back())
               return results.Save(pass, row, slot);
             row.EmitStores(passes.outer.stores);
@@ -165,11 +181,17 @@ CpuSchedule ScheduleRows(const LoopProblem& problem) {
   const SplitReduction split(problem, sweep, VectorAxis(), inner, 1);
 
   const auto emit = [&](CpuFunctionBuilder& function) {
-    if (passes.rows_at_once.Hint() > 1) {
-      EmitInGroups(function, passes, sweep, inner);
-    } else {
-      EmitRowByRow(function, passes, sweep, split);
-    }
+    if (passes.rows_at_once.Hint() <= 1)
+      return EmitRowByRow(function, passes, sweep, split);
+    const auto in_groups = [&](bool is_short) {
+      EmitInGroups(function, passes, sweep, inner, is_short);
+    };
+    const int64_t length = ShortLineLength(axis);
+    if (axis.extent.constant() || axis.extent.Hint() > length)
+      return in_groups(false);
+    function.code().If(
+        function.frame().Emit(axis.extent) <= length, [&] { in_groups(true); },
+        [&] { in_groups(false); });
   };
   DefineCpuFunction(problem.module, problem.name, kernel, problem.machine,
                     emit);

@@ -7,7 +7,7 @@
 #include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/loop_schedules.h"
 #include "kernels/cpu/register_tile.h"
-#include "kernels/cpu/shuffles.h"
+#include "kernels/shuffles.h"
 
 namespace sirocco {
 namespace {

@@ -42,7 +42,7 @@ std::vector<float> Arguments() {
   for (int i = 0; i < 90000; ++i) {
     values.push_back(static_cast<float>(i * std::numbers::pi / 2));
   }
-  values.resize((values.size() + 15) / 16 * 16);
+  values.resize((values.size() + 63) / 64 * 64);
   return values;
 }
 
@@ -68,7 +68,7 @@ TEST_P(InlinedMathTest, KeepsItsBoundAndAgreesAcrossWidths) {
   for (const TestCpu& cpu : TestCpus()) {
     SCOPED_TRACE(cpu.name);
     Module module("test");
-    for (const int lanes : {1, 8, 16}) {
+    for (const int lanes : {1, 8, 16, 64}) {
       AddMap(module, absl::StrCat("f", lanes), {DType::kF32}, lanes,
              [&](auto in) { return bound.emit(cpu.math, in[0]); });
     }
@@ -76,8 +76,11 @@ TEST_P(InlinedMathTest, KeepsItsBoundAndAgreesAcrossWidths) {
     ASSERT_NE(code, nullptr);
     if (!cpu.runs_here) continue;
     const std::vector<float> results = Map(*code, 16, arguments);
-    EXPECT_TRUE(std::ranges::equal(results, Map(*code, 1, arguments), Same));
-    EXPECT_TRUE(std::ranges::equal(results, Map(*code, 8, arguments), Same));
+    for (const int lanes : {1, 8, 64}) {
+      EXPECT_TRUE(
+          std::ranges::equal(results, Map(*code, lanes, arguments), Same))
+          << lanes;
+    }
     double worst = 0;
     float worst_argument = 0;
     for (size_t i = 0; i < results.size(); ++i) {

@@ -98,7 +98,15 @@ TEST_P(CpuLoopsTest, Softmax) {
     Expect({type}, Along("softmax", 1));
   }
   Expect({"f32[s0,s1]"}, Along("softmax", 1), {},
-         {{8, 100}, {{1, 1}, {3, 0}, {5, 31}, {7, 1500}}});
+         {{8, 100},
+          {{1, 1},
+           {3, 0},
+           {5, 31},
+           {19, 128},
+           {9, 257},
+           {9, 512},
+           {9, 513},
+           {7, 1500}}});
 }
 
 TEST_P(CpuLoopsTest, SoftmaxDownColumns) {

@@ -1,4 +1,4 @@
-// The steps of a transposition in registers.
+// Joins vectors, and does the steps of a transposition in registers.
 #pragma once
 
 #include <vector>

@@ -1,4 +1,4 @@
-#include "kernels/cpu/shuffles.h"
+#include "kernels/shuffles.h"
 
 #include <numeric>
 #include <utility>
