@@ -71,9 +71,12 @@ class _Entry:
             self.worker.stop()
 
     def _prepare(self) -> PeerResult:
-        if self.cold or self.weighed:
-            self.worker.start_cold()
-        peer: PeerResult = self.worker.call("prepare", self.case, self.cold, self.weighed)
+        runs: list[PeerResult] = []
+        for _ in range(self.case.cold_runs if self.cold and not self.settings.small else 1):
+            if self.cold or self.weighed:
+                self.worker.start_cold()
+            runs.append(self.worker.call("prepare", self.case, self.cold, self.weighed))
+        peer = sorted(runs, key=lambda run: run.first_result_seconds or 0)[len(runs) // 2]
         if self.cold and self.worker.peer == "capture":
             self.worker.end_process()
             again = self.worker.call("prepare", self.case, True, False)

@@ -43,8 +43,10 @@ def _scale() -> list[Case]:
         Case("model", "resnet50", models.resnet50),
         Case("model", "minilm_bf16", models.minilm, torch.bfloat16, roster.NO_BF16),
         Case("model", "minilm", models.minilm, one_thread=True),
-        Case("depth", "shallow", partial(models.stack, 300), skipped=alone, cold=True),
-        Case("depth", "deep", partial(models.stack, 3000), skipped=alone, cold=True),
+        Case(
+            "depth", "shallow", partial(models.stack, 300), skipped=alone, cold=True, cold_runs=15
+        ),
+        Case("depth", "deep", partial(models.stack, 3000), skipped=alone, cold=True, cold_runs=5),
     ]
 
 
