@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include "absl/types/span.h"
+
 namespace sirocco::python {
 namespace {
 
@@ -136,10 +138,27 @@ nb::object Runtime::Allocate(const DLTensor& layout) {
     nb::object allocator = find_allocator_(ToPython(layout.device));
     allocators_[slot] = std::move(allocator);
   }
-  // The call may let another thread in, which may grow the vector.
+  // The call may let another thread in, which may replace both.
   const nb::object allocator = allocators_[slot];
-  return allocator(Tuple(layout.shape, layout.ndim),
-                   Tuple(layout.strides, layout.ndim), ToPython(layout.dtype));
+  const nb::object request = RequestFor(layout);
+  PyObject* tensor = PyObject_Call(allocator.ptr(), request.ptr(), nullptr);
+  if (tensor == nullptr) throw nb::python_error();
+  return nb::steal(tensor);
+}
+
+nb::object Runtime::RequestFor(const DLTensor& layout) {
+  const absl::Span<const int64_t> shape(layout.shape, layout.ndim);
+  const absl::Span<const int64_t> strides(layout.strides, layout.ndim);
+  const nb::handle dtype = ToPython(layout.dtype);
+  if (!dtype.is(last_.dtype) || shape != last_.shape ||
+      strides != last_.strides) {
+    last_.request = nb::make_tuple(Tuple(layout.shape, layout.ndim),
+                                   Tuple(layout.strides, layout.ndim), dtype);
+    last_.dtype = dtype;
+    last_.shape.assign(shape.begin(), shape.end());
+    last_.strides.assign(strides.begin(), strides.end());
+  }
+  return last_.request;
 }
 
 nb::object Runtime::Reinterpret(nb::handle base, const DLTensor& layout,

@@ -78,6 +78,8 @@ class Runtime {
 
  private:
   [[noreturn]] void Raise(sirocco_status* status) const;
+  // An allocator's arguments. A tiny graph asks for the same on each call.
+  nb::object RequestFor(const DLTensor& layout);
 
   Owned<sirocco_runtime, sirocco_runtime_free> handle_;
   nb::object make_error_;
@@ -88,6 +90,12 @@ class Runtime {
   std::optional<TensorLinks> links_;
   nb::object find_allocator_;
   std::vector<nb::object> allocators_;  // The CPU's, then each GPU's.
+  struct {
+    std::vector<int64_t> shape;
+    std::vector<int64_t> strides;
+    nb::handle dtype;
+    nb::object request;
+  } last_;
   nb::object reinterpret_;
   nb::object view_;
   nb::object raise_versions_;

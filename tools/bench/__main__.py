@@ -37,8 +37,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, help="draw shapes near the usual ones from this seed")
     add("--small", action="store_true", help="shrink every case, to try the benchmark itself")
     add("--threads", type=int, default=torch.get_num_threads())
-    add("--rounds", type=int, help="timed blocks for each peer (cpu: 5; cuda: 7)")
-    add("--block-seconds", type=float, help="the length of a block (cpu: 0.1; cuda: 0.02)")
+    add("--rounds", type=int, help="timed blocks for each peer (cpu: 15; cuda: 7)")
+    add("--block-seconds", type=float, help="the length of a block (cpu: 0.03; cuda: 0.02)")
     add("--jobs", type=int, help="peers that compile at once; a CPU's first results run alone")
     add("--timeout", type=float, default=600, help="seconds for one peer to compile one case")
     add("--no-first-results", action="store_true", help="never compile from empty caches")
@@ -72,8 +72,8 @@ def _settings(arguments: argparse.Namespace) -> Settings:
         threads=arguments.threads,
         seed=arguments.seed,
         small=arguments.small,
-        rounds=arguments.rounds or (7 if on_gpu else 5),
-        block_seconds=arguments.block_seconds or (0.02 if on_gpu else 0.1),
+        rounds=arguments.rounds or (7 if on_gpu else 15),
+        block_seconds=arguments.block_seconds or (0.02 if on_gpu else 0.03),
         # Each job may hold a model of a gigabyte or two.
         jobs=arguments.jobs or (cores if on_gpu else min(cores, 4)),
         timeout=arguments.timeout,

@@ -116,6 +116,12 @@ class CaseResult:
         times = [seconds for other in others if (seconds := self.of(other).seconds)]
         return quotient(min(times, default=None), self.of(ours).seconds)
 
+    def time_over(self, peer: str, other: str) -> float | None:
+        """The median ratio within a round, which a machine's slow spells move less."""
+        rounds = zip(self.of(peer).samples, self.of(other).samples, strict=False)
+        ratios = [own / theirs for own, theirs in rounds]
+        return statistics.median(ratios) if ratios else None
+
     def share_of(self, bound: Bound | None) -> float | None:
         return quotient(bound.seconds if bound else None, self.of(self.front).seconds)
 

@@ -105,7 +105,7 @@ def _new_size(results: Results) -> Checks:
         return max((count for count in counts if count is not None), default=None)
 
     def slowdown(result: CaseResult) -> float | None:
-        ratios = (result.speedup(static, [peer]) for peer, static in roster.SYMBOLIC.items())
+        ratios = (result.time_over(peer, static) for peer, static in roster.SYMBOLIC.items())
         return max((ratio - 1 for ratio in ratios if ratio), default=None)
 
     return [
