@@ -71,21 +71,42 @@ const Atom* FindSplit(const Kernel& kernel, const Expr& expr) {
   return nullptr;
 }
 
+// A % that cuts a matmul's rows into long runs, along which a store steps by
+// one element, as where a batch of images gets its channels first. With a batch
+// axis for the runs, the result is transposed in blocks, and not scattered.
+const Atom* FindRunsOfRows(const Kernel& kernel) {
+  constexpr int64_t kLongRun = 128;
+  if (kernel.kind != Kernel::kMatmul) return nullptr;
+  const int rows = kernel.m_axis();
+  for (const Store& store : kernel.stores) {
+    for (const Term& term : store.address.terms()) {
+      const Atom& run = *term.factors[0];
+      if (term.coefficient == 1 && term.factors.size() == 1 &&
+          run.kind == Atom::kMod && run.lhs == kernel.Axis(rows) &&
+          run.rhs.Hint() >= kLongRun &&
+          ExactDiv(kernel.extents[rows], run.rhs)) {
+        return &run;
+      }
+    }
+  }
+  return nullptr;
+}
+
 bool SplitOneAxis(Kernel& kernel) {
   if (kernel.rank() >= kMaxKernelRank) return false;
+  const Atom* split = FindRunsOfRows(kernel);
   for (const Expr& expr : Expressions(kernel)) {
-    const Atom* split = FindSplit(kernel, expr);
-    if (split == nullptr) continue;
-    const int axis = split->lhs.AsAtom()->id;
-    const Expr& width = split->rhs;
-    kernel =
-        Splice(kernel, axis, 1, {*ExactDiv(kernel.extents[axis], width), width},
-               [&](absl::Span<const Expr> parts) {
-                 return std::vector{parts[0] * width + parts[1]};
-               });
-    return true;
+    if (split == nullptr) split = FindSplit(kernel, expr);
   }
-  return false;
+  if (split == nullptr) return false;
+  const int axis = split->lhs.AsAtom()->id;
+  const Expr width = split->rhs;
+  kernel =
+      Splice(kernel, axis, 1, {*ExactDiv(kernel.extents[axis], width), width},
+             [&](absl::Span<const Expr> parts) {
+               return std::vector{parts[0] * width + parts[1]};
+             });
+  return true;
 }
 
 // The axes along which an address steps evenly.

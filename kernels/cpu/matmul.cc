@@ -22,6 +22,21 @@ int FewAxis(const Kernel& kernel) {
   return n <= kThinMatmulRows && n < m ? kernel.n_axis() : kernel.m_axis();
 }
 
+// Up to this many rows, streaming beats tiles. Wide vectors leave tiles of a
+// few more rows with too few sums, if dots are long enough to be worth adding
+// up.
+int StreamedRows(const Kernel& kernel, const CpuMachine& machine,
+                 int few_axis) {
+  constexpr int64_t kLongDot = 256;
+  const NodeId b = kernel.nodes[kernel.Find(Node::kDot)].operands[1];
+  const bool has_long_dots =
+      few_axis == kernel.m_axis() && kernel.InnerCount().Hint() >= kLongDot &&
+      RunsAlong(kernel, b, kernel.k_axis(), kernel.n_axis());
+  return has_long_dots && machine.vector_bytes == kCacheLineBytes
+             ? kMostThinMatmulRows
+             : kThinMatmulRows;
+}
+
 // Whether to compute `operand`, which spans `own` positions, inside a product
 // with `other` positions on the other side.
 bool WorthFusing(const Kernel& kernel, NodeId operand, int64_t own,
@@ -75,7 +90,7 @@ absl::StatusOr<CpuSchedule> ScheduleCpuMatmul(const Kernel& kernel,
   }
   const int few_axis = FewAxis(kernel);
   return ScheduleBySize(
-      kernel.extents[few_axis], kThinMatmulRows,
+      kernel.extents[few_axis], StreamedRows(kernel, machine, few_axis),
       [&] {
         return ScheduleThinMatmul(kernel, machine, few_axis, name + "_thin",
                                   module);

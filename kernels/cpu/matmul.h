@@ -32,7 +32,9 @@ CpuSchedule ScheduleThinMatmul(const Kernel& kernel, const CpuMachine& machine,
                                int few_axis, const std::string& name,
                                Module& module);
 
-// Up to this many rows, streaming beats tiles.
+// Up to this many rows streaming always beats tiles, and up to the second it
+// may.
 inline constexpr int kThinMatmulRows = 8;
+inline constexpr int kMostThinMatmulRows = 12;
 
 }  // namespace sirocco

@@ -37,7 +37,8 @@ enum Work : uint8_t { kPack = 1, kMultiply = 2, kBoth = kPack | kMultiply };
 
 constexpr int kStripRows = TileSet::kStripRows;
 constexpr int64_t kDepthGranule = 32;
-// A longer chain of additions would round more than a BLAS does.
+// In rows of a panel. A longer chain of additions would round more than a BLAS
+// does.
 constexpr int64_t kDepthLimit = 384;
 // Past this, the panels would be a copy worth counting, and out of every cache.
 constexpr int64_t kMostSharedBytes = 16 << 20;
@@ -434,7 +435,8 @@ class BroadcastPlanner {
   // A panel takes at most an eighth of L2.
   int64_t DepthBlock() const {
     const int64_t limit = l2_elements_ / 8 / matmul_.tiles.panel_width();
-    return EvenBlock(sizes_.k, kDepthGranule, std::min(limit, kDepthLimit));
+    return EvenBlock(sizes_.k, kDepthGranule,
+                     std::min(limit, kDepthLimit) * matmul_.depth_step);
   }
 
   // Half of L2 holds the panels.

@@ -136,7 +136,7 @@ class ThinPlanner {
     // Each block starts its streams cold.
     const BlockRule rule{
         .granule = kWideGranule,
-        .limit = kMostSums / std::min<int64_t>(rows_, kThinMatmulRows),
+        .limit = kMostSums / std::min<int64_t>(rows_, kMostThinMatmulRows),
         .overhead = 128};
     const int64_t depth = PartDepth();
     if (depth >= sizes_.k)
@@ -158,7 +158,7 @@ class ThinPlanner {
   int64_t PartDepth() const {
     constexpr int64_t kLeastDepth = 64;
     constexpr double kLeastCycles = 50000;
-    if (!matmul_.cuts_depth || rows_ > kThinMatmulRows ||
+    if (!matmul_.cuts_depth || rows_ > kMostThinMatmulRows ||
         cycles_ < kLeastCycles)
       return sizes_.k;
     return std::max(RoundUpTo(StepsToCover(sizes_.k, threads_), kDepthGranule),
@@ -175,8 +175,9 @@ class ThinPlanner {
 
   BlockPlanner Blocks(int64_t batches, const BlockRule& wide,
                       double cycles) const {
-    const BlockRule few{.granule = std::min<int64_t>(rows_, kThinMatmulRows),
-                        .limit = kThinMatmulRows};
+    const BlockRule few{
+        .granule = std::min<int64_t>(rows_, kMostThinMatmulRows),
+        .limit = kMostThinMatmulRows};
     ProductSizes sizes = sizes_;
     sizes.batches = batches;
     return {sizes, matmul_.few_along_m ? few : wide,
@@ -186,16 +187,17 @@ class ThinPlanner {
   // With `parts_to_add` negative, each task leaves its sums in shared scratch.
   CpuLaunchPlan Phase(BlockPlanner planner, int64_t depth,
                       int64_t parts_to_add) const {
-    static_assert(kThinMatmulRows % StreamedProduct::kMostRows == 0);
+    static_assert(kMostThinMatmulRows % StreamedProduct::kMostRows == 0);
     const int64_t stride = Stride(planner);
     planner.SetParameter(kSumsStride, stride);
     planner.SetParameter(kPartDepth, depth);
     planner.SetParameter(kPartSize, PartSize(stride));
     planner.SetParameter(kPartsToAdd, parts_to_add);
-    planner.ReserveScratch(kFewRows, kThinMatmulRows * matmul_.depth_block,
+    planner.ReserveScratch(kFewRows, kMostThinMatmulRows * matmul_.depth_block,
                            matmul_.dtype);
-    planner.ReserveScratch(kProducts, kThinMatmulRows * stride, matmul_.dtype);
-    planner.ReserveScratch(kSums, kThinMatmulRows * stride, matmul_.dtype);
+    planner.ReserveScratch(kProducts, kMostThinMatmulRows * stride,
+                           matmul_.dtype);
+    planner.ReserveScratch(kSums, kMostThinMatmulRows * stride, matmul_.dtype);
     return std::move(planner).Finish();
   }
 

@@ -17,6 +17,8 @@ from harness import (
 )
 from torch import nn
 
+import sirocco
+
 pytestmark = pytest.mark.usefixtures("exact_f32")
 
 
@@ -120,6 +122,15 @@ def test_one_compile_serves_every_batch_and_image_size(device):
 def test_results_keep_channels_last(device):
     model = Network().to(device, memory_format=torch.channels_last).eval()
     check(model, sample(2, 3, 20, 20, device=device).contiguous(memory_format=torch.channels_last))
+
+
+@torch.no_grad()
+def test_a_batch_of_pointwise_results_gets_its_channels_first():
+    """Its rows are split by image, so that the CPU transposes them in blocks."""
+    model, x = nn.Conv2d(20, 18, 1), sample(3, 20, 13, 11)
+    check(model, x)
+    sources = [kernel.source for kernel in sirocco.explain(compiled(model), x).kernels]
+    assert any(source.startswith("matmul outer[3,143,18]") for source in sources)
 
 
 @torch.no_grad()

@@ -122,6 +122,15 @@ TEST_P(CpuMatmulTest, CodeForAFewRowsServesMany) {
   }
 }
 
+TEST_P(CpuMatmulTest, RowsAtTheEdgeOfStreaming) {
+  for (const DType dtype : {DType::kF32, DType::kBF16}) {
+    EXPECT_EQ(Check({Product(Size(12), 37, 803, true, dtype)},
+                    {.sizes = {{8}, {9}, {12}, {13}, {30}}}),
+              OkStatus())
+        << Name(dtype);
+  }
+}
+
 TEST_P(CpuMatmulTest, ResultsInTwoLayouts) {
   for (const bool along_k : {true, false}) {
     const Tensor product = Product(29, 70, 19, along_k);
