@@ -291,6 +291,31 @@ def decline_saved_tensors() -> None:
     facts.bw_donated_idxs = []
 
 
+def first_saved_output() -> int:
+    """The forward graph's outputs from this one on are only for the backward graph."""
+    facts: Any = torch._guards.TracingContext.get().fw_metadata
+    return int(facts.num_forward)
+
+
+def is_compiled_autograd_on() -> bool:
+    """It runs its own copy of a backward graph."""
+    from torch._dynamo import compiled_autograd, config
+
+    return bool(config.compiled_autograd or compiled_autograd.compiled_autograd_enabled)
+
+
+def is_known_contiguous(example: torch.Tensor) -> bool:
+    """This adds no guard."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    stride = 1
+    for size, actual in zip(example.shape[::-1], example.stride()[::-1], strict=True):
+        if not statically_known_true(actual == stride):
+            return False
+        stride = stride * size
+    return True
+
+
 def aot_autograd(
     module: torch.fx.GraphModule,
     example_inputs: Sequence[Any],

@@ -18,10 +18,11 @@ from sirocco import (
     fx_pieces,
     profiling,
     runtime,
+    saved_images,
 )
 from sirocco.aot_repairs import Tracing
 from sirocco.capturing.effects import overlap_groups
-from sirocco.errors import FallbackWarning, Refused, Unsupported
+from sirocco.errors import Error, FallbackWarning, Refused, Unsupported
 from sirocco.explanation import note_break
 from sirocco.forking import forks_held_back
 from sirocco.fx_graph import compile_fx, op_of
@@ -84,6 +85,7 @@ class _Compilation:
         self._weights: list[int] = []  # The places of the inputs that stay fixed.
         self._program: _native.Program | None = None  # Of the forward graph, if it is whole.
         self._bare: _native.Program | None = None
+        self._saved_images: list[int] = []  # The forward graph fills it for the backward one.
 
     def compile(self, example_inputs: Sequence[Any]) -> Function:
         if self._break and self._options.strict:
@@ -108,7 +110,9 @@ class _Compilation:
             self._tracing.decompositions,
             inference=functools.partial(self._forward, argument_count=len(example_inputs)),
             forward=self._forward,
-            backward=functools.partial(_backward, f"{self._name}_backward", self._options),
+            backward=functools.partial(
+                _backward, f"{self._name}_backward", self._options, self._saved_images
+            ),
         )
         if self._break:
             runtime.count_break()
@@ -142,6 +146,8 @@ class _Compilation:
             return _boxed(fx_pieces.compile_in_pieces(graph, self._name, self._options))
         if len(inputs) != argument_count or wrapping.copies_to_inputs:
             self._weights = []  # It trains, or the graph does not show which inputs change.
+        if argument_count is None:
+            self._saved_images[:] = saved_images.save_channels_last(graph)
         program, makes_host_calls = compile_fx(graph, self._name, self._options, self._weights)
         self._program = program
         program.notes = self._break
@@ -164,8 +170,9 @@ def _refuse_results_seen_as_two(graph: GraphModule) -> None:
 
 @forks_held_back()
 def _backward(
-    name: str, options: Options, graph: GraphModule, inputs: Sequence[Any]
+    name: str, options: Options, saved: list[int], graph: GraphModule, inputs: Sequence[Any]
 ) -> BoxedFunction:
+    images = saved_images.load_channels_last(graph, saved)
     try:
         if fx_pieces.depends_on_data(graph):
             compiled = fx_pieces.compile_in_pieces(graph, name, options)
@@ -179,12 +186,20 @@ def _backward(
     # Nothing guards the gradients that come in.
     names = [node.name for node in graph.graph.find_nodes(op="placeholder")]
     gradients = [place for place, each in enumerate(names) if each.startswith("tangents")]
-    otherwise = _in_eager(graph, "a gradient is not a plain strided tensor")
+    on_odd_gradients = _in_eager(graph, "a gradient is not a plain strided tensor")
+    on_other_layouts = _in_eager(graph, "a hook changed the layout of a saved tensor")
 
     def run(arguments: list[Any]) -> Any:
-        if all(_torch.is_plain(arguments[place]) for place in gradients):
+        if not all(_torch.is_plain(arguments[place]) for place in gradients):
+            return on_odd_gradients(*arguments)
+        for place in images:  # A hook that offloads them may bring them back row-major.
+            arguments[place] = arguments[place].contiguous(memory_format=torch.channels_last)
+        try:
             return compiled(arguments)
-        return otherwise(*arguments)
+        except Error as error:
+            if options.strict or type(error) is not Error:
+                raise
+        return on_other_layouts(*arguments)
 
     return _boxed(run)
 
