@@ -89,16 +89,16 @@ def test_a_graph_can_be_retained_after_one_was_not(device):
     assert_same(x.grad, 6 * (x * 2).cos())
 
 
-def test_the_pieces_of_a_ddp_model_are_compiled():
+def test_the_pieces_of_a_ddp_model_are_compiled(device):
     class Wide(nn.Sequential):
         def forward(self, x):
             return super().forward(x).square().mean()
 
-    model = Wide(*(nn.Linear(600, 600) for _ in range(3)))
+    model = Wide(*(nn.Linear(600, 600) for _ in range(3))).to(device)
     torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
     try:
         twin = nn.parallel.DistributedDataParallel(copy.deepcopy(model), bucket_cap_mb=1)
-        fast, x = compiled(twin, strict=False), sample(3, 600)
+        fast, x = compiled(twin, strict=False), sample(3, 600, device=device)
         with counting() as counts, twin.no_sync():
             assert_same_gradients(fast, model, x)
             with torch.no_grad():

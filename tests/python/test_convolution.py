@@ -125,10 +125,10 @@ def test_results_keep_channels_last(device):
 
 
 @torch.no_grad()
-def test_a_batch_of_pointwise_results_gets_its_channels_first():
+def test_a_batch_of_pointwise_results_gets_its_channels_first(device):
     """Its rows are split by image, so that the CPU transposes them in blocks."""
     model, x = nn.Conv2d(20, 18, 1), sample(3, 20, 13, 11)
-    check(model, x)
+    check(copy.deepcopy(model).to(device), x.to(device))
     sources = [kernel.source for kernel in sirocco.explain(compiled(model), x).kernels]
     assert any(source.startswith("matmul outer[3,143,18]") for source in sources)
 

@@ -39,6 +39,20 @@ def test_frozen_weights_die_when_replaced_and_others_take_their_address(frozen):
     assert counts["graphs_compiled"] == 1
 
 
+@pytest.mark.parametrize("frozen", [frozen_by_compile, frozen_by_capture])
+@torch.no_grad()
+def test_a_frozen_filter_dies_when_replaced(frozen, device, exact_f32):
+    model, x = nn.Conv2d(8, 8, 3).to(device), sample(2, 8, 9, 9, device=device)
+    fast = frozen(model)
+    for _ in range(2):
+        for _ in range(3):
+            assert_same(fast(x), model(x))
+        storage = weakref.ref(model.weight.untyped_storage())
+        model.weight = nn.Parameter(-model.weight)
+        gc.collect()
+        assert storage() is None
+
+
 def outer(x):
     return x[:, None] * x
 

@@ -98,3 +98,17 @@ def test_import_is_light_and_disable_runs_eager():
         """,
         SIROCCO_DISABLE="1",
     )
+
+
+def test_a_second_process_compiles_nothing(device, tmp_path):
+    code = f"""
+        import sirocco, torch
+
+        x = torch.rand(5, 7, device="{device}")
+        fast = sirocco.capture(lambda x: (x.sum(0), x[:3].sin()), strict=True)
+        torch.testing.assert_close(fast(x), fast(x))
+        print(sirocco.stats()["kernels_compiled"], sirocco.stats()["disk_hits"])
+        """
+    cold, warm = (run_python(code, SIROCCO_CACHE_DIR=str(tmp_path)).split() for _ in range(2))
+    assert int(cold[0]) > 0
+    assert warm == ["0", cold[0]]

@@ -55,8 +55,9 @@ def test_int8_weights_are_read_by_the_matmul(linear, dtype, device):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("rows", [1, 20])
-def test_packed_int8_product(rows, dtype):
+def test_packed_int8_product(rows, dtype, device):
     x = torch.randint(-4, 5, (rows, 128)).to(dtype)
     operands = x, sample(40, 128, dtype=torch.int8), torch.randint(1, 16, (40,)).to(dtype) / 8
+    operands = [each.to(device) for each in operands]
     fast = check(lambda *each: torch._weight_int8pack_mm(*each), *operands, **EXACT)
     assert len(sirocco.explain(fast, *operands).kernels) == 1
