@@ -58,6 +58,17 @@ class Case:
     cold_runs: int = 1  # The first result is the median of so many.
     one_thread: bool = False
 
+    def workload(self, sizes: Sizes, device: str) -> Workload:
+        torch.manual_seed(0)
+        torch.set_default_dtype(self.dtype)
+        try:
+            with torch.device(device):
+                workload = self.build(sizes)
+        finally:
+            torch.set_default_dtype(torch.float32)
+        workload.module.eval()
+        return workload
+
     @property
     def label(self) -> str:
         return self.name + "_1_thread" * self.one_thread

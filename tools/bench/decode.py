@@ -1,7 +1,6 @@
 """Tokens from Llama-style models, whose speed is that of reading the weights."""
 
 import inspect
-from functools import partial
 from typing import Any
 
 import torch
@@ -25,11 +24,12 @@ class Int8Linear(nn.Module):
         return functional.linear(x, self.weight.to(x.dtype)) * self.scale
 
 
-def _quantize(model: nn.Module) -> None:
-    for parent in list(model.modules()):
+def quantized(workload: Workload) -> Workload:
+    for parent in list(workload.module.modules()):
         for name, child in parent.named_children():
             if isinstance(child, nn.Linear):
                 setattr(parent, name, Int8Linear(child.weight))
+    return workload
 
 
 class StaticCache(nn.Module):
@@ -124,11 +124,12 @@ def _config_135m(sizes: Sizes) -> Any:
     )
 
 
-def llama_135m(sizes: Sizes, *, int8: bool = False) -> Workload:
-    workload = _step(_config_135m(sizes), sizes.near(128))
-    if int8:
-        _quantize(workload.module)
-    return workload
+def llama_135m(sizes: Sizes) -> Workload:
+    return _step(_config_135m(sizes), sizes.near(128))
+
+
+def _llama_135m_int8(sizes: Sizes) -> Workload:
+    return quantized(llama_135m(sizes))
 
 
 def generate_135m(sizes: Sizes) -> Workload:
@@ -146,7 +147,7 @@ _NARROW = ("freezing", "onnxruntime")
 CASES = [
     Case("decode", "llama_135m_f32", llama_135m),
     Case("decode", "llama_135m_bf16", llama_135m, torch.bfloat16, _NARROW),
-    Case("decode", "llama_135m_int8", partial(llama_135m, int8=True), skipped=_NARROW),
+    Case("decode", "llama_135m_int8", _llama_135m_int8, skipped=_NARROW),
     # torch.compile wraps only a module's call, so that its `generate` would run in eager.
     Case("decode", "generate_135m", generate_135m, skipped=roster.all_but("capture")),
 ]

@@ -17,15 +17,7 @@ from bench.results import Bound, PeerResult, Settings
 
 def _build(case: Case, settings: Settings) -> Workload:
     seed = None if settings.seed is None else f"{settings.seed} {case.name}"
-    torch.manual_seed(0)
-    torch.set_default_dtype(case.dtype)
-    try:
-        with torch.device(settings.device):
-            workload = case.build(Sizes(seed, settings.small))
-    finally:
-        torch.set_default_dtype(torch.float32)
-    workload.module.eval()
-    return workload
+    return case.workload(Sizes(seed, settings.small), settings.device)
 
 
 def _file_stem(case: Case, workload: Workload) -> str:
