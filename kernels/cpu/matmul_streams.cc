@@ -37,11 +37,15 @@ Pace ChoosePace(const BlockEmitter& blocks, const StreamedProduct& product,
       blocks.lanes() * ByteSize(blocks.dtype()) == kCacheLineBytes;
   if (is_wide && dots && rows == 1) {
     // Vectors this wide keep up with memory in few streams, and each stream
-    // starts cold. Bytes have chains enough in one.
-    const int streams = bytes == 1 ? 1 : 2;
+    // starts cold. Bytes have chains enough in one. A row too long to stay in
+    // L1 is shared by more streams, or reading it would set the pace.
+    constexpr int64_t kLongestRowInL1 = 4096;
+    const bool is_deep = product.depth.limit > kLongestRowInL1;
+    const int streams = is_deep ? 4 : bytes == 1 ? 1 : 2;
+    const int lines_ahead = bytes < 4 ? 128 : 64;
     return {.streams = streams,
             .chains = std::max(vectors_per_line, 2),
-            .prefetch_bytes = 64 * kCacheLineBytes / streams,
+            .prefetch_bytes = lines_ahead * kCacheLineBytes / streams,
             .prefetch_level = 1,
             .primes = streams == 1};
   }

@@ -91,6 +91,17 @@ TEST_P(CpuMatmulTest, DotsLongerThanTheirScratch) {
   }
 }
 
+TEST_P(CpuMatmulTest, OneRowAgainstDeepNarrowWeights) {
+  for (const DType dtype : {DType::kI8, DType::kBF16}) {
+    for (const int k : {4096, 4096 + 77}) {
+      const Tensor weights = Op("cast", {Input({23, k}, dtype), DType::kF32});
+      const Tensor product =
+          Op("matmul", {Input({1, k}), Permute(weights, {1, 0})});
+      EXPECT_EQ(CheckFused(1, {product}), OkStatus()) << k << Name(dtype);
+    }
+  }
+}
+
 TEST_P(CpuMatmulTest, WideResultSpansManyTasks) {
   EXPECT_EQ(Check({Product(2, 2100, 17, true)}), OkStatus());
   EXPECT_EQ(Check({Product(2, 2100, 17, false)}), OkStatus());
