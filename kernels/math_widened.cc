@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/math_functions.h"
 #include "kernels/math_inlined.h"
 #include "kernels/math_util.h"
 
@@ -58,12 +59,41 @@ Value Power(const MathTarget& target, Value x, Value y) {
       is_one, 1, code.Select((x < 0) & (x > -HUGE_VAL) & ~whole, NAN, power));
 }
 
+Value Tangent(Value x) {
+  CodeBuilder& code = *x.code;
+  // pi / 2 in two parts. The first, times a number below 2^20, is exact.
+  constexpr double kHigh = 0x1.921fb544p0;
+  constexpr double kLow = 0x1.0b4611a626331p-34;
+  const auto nearest = [](Value y) { return (y + 0x1.8p52) - 0x1.8p52; };
+  const Value a = Abs(x);
+  const Value turns = nearest(a * (2 / pi));
+  const Value r = a - (turns * kHigh) - (turns * kLow);
+  const auto taylor = [&](int lowest_power) {
+    return Series(r * r, 7, [&](int i) {
+      return (i % 2 == 0 ? 1 : -1) / std::tgamma(2 * i + lowest_power + 1);
+    });
+  };
+  const Value sine = r * taylor(1);
+  const Value cosine = taylor(0);
+  const Value is_odd = nearest(turns * 0.5) != turns * 0.5;
+  const Variable result(code.Select(is_odd, -cosine, sine) /
+                        code.Select(is_odd, sine, cosine) *
+                        CopySign(ConstantLike(x, 1), x));
+  const Value huge = a > 0x1p20;
+  code.If(code.AnyLane(huge), [&] {
+    result.Set(code.Select(huge, CallLibm(kTan, {x}), result.Get()));
+  });
+  return result.Get();
+}
+
 // Past this, sinh overflows f32.
 constexpr double kLargestExponent = 90;
 
 Value Formula(const MathTarget& target, ScalarOp op, Value x, Value y) {
   CodeBuilder& code = *x.code;
   switch (op) {
+    case kTan:
+      return Tangent(x);
     case kAsin:
       return CopySign(FirstQuadrantAngle(Abs(x), OtherSide(x)), x);
     case kAcos:

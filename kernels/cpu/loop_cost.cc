@@ -145,9 +145,15 @@ bool IsContiguous(const Expr& address, int axis) {
   return address.Stride(axis) == Expr(1);
 }
 
-bool IsTransposed(const Node& node, const Vectorization& vectorization) {
-  return vectorization.transposed_axis >= 0 && node.kind == Node::kLoad &&
-         node.operands.empty() && node.expr.UsesAxis(vectorization.axis) &&
+bool IsTransposed(const Kernel& kernel, const Node& node,
+                  const Vectorization& vectorization) {
+  if (vectorization.transposed_axis < 0 || node.kind != Node::kLoad)
+    return false;
+  const uint64_t tile_axes =
+      AxisBit(vectorization.axis) | AxisBit(vectorization.transposed_axis);
+  return (node.operands.empty() ||
+          !Varies(kernel.nodes[node.operands[0]], tile_axes)) &&
+         node.expr.UsesAxis(vectorization.axis) &&
          !IsContiguous(node.expr, vectorization.axis) &&
          IsContiguous(node.expr, vectorization.transposed_axis);
 }
@@ -169,7 +175,7 @@ int NodeCycles(const Kernel& kernel, const Node& node,
     case Node::kScan:
       return vectorization.axis >= kernel.outer_rank ? 12 : 6;
     case Node::kLoad:
-      if (IsTransposed(node, vectorization)) return kTransposeCycles;
+      if (IsTransposed(kernel, node, vectorization)) return kTransposeCycles;
       return IsGather(kernel, node, vectorization.axis)
                  ? PiecemealCycles(node.expr, vectorization)
                  : 1;
@@ -204,7 +210,7 @@ int VectorsInFlight(const Kernel& kernel, const CpuMachine& machine,
     if (!Varies(node, AxisBit(vectorization.axis))) continue;
     if (node.kind == Node::kScan ||
         (IsGather(kernel, node, vectorization.axis) &&
-         !IsTransposed(node, vectorization))) {
+         !IsTransposed(kernel, node, vectorization))) {
       return 1;
     }
     const int size = StepsToCover(ByteSize(node.dtype) * vectorization.lanes,

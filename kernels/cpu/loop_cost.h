@@ -31,8 +31,10 @@ Vectorization VectorizeAlong(const Kernel& kernel, const CpuMachine& machine,
 
 // Whether neighbours along `axis` are neighbours in memory.
 bool IsContiguous(const Expr& address, int axis);
-// Whether a load can be read along the transposed axis, and turned around.
-bool IsTransposed(const Node& node, const Vectorization& vectorization);
+// Whether a load can be read along the transposed axis, and turned around. An
+// offset from an index must be the same for a whole tile.
+bool IsTransposed(const Kernel& kernel, const Node& node,
+                  const Vectorization& vectorization);
 // Whether a load needs one access per lane.
 bool IsGather(const Kernel& kernel, const Node& node, int axis);
 // Rough cycles for one vector of a node, given its operands.

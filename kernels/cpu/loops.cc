@@ -34,6 +34,36 @@ bool HasFewInnerPoints(const Kernel& kernel) {
   return ProvablyAtMost(kernel.InnerCount(), 2 * kSumBlock);
 }
 
+// Only a pointwise kernel transposes in blocks. A sum over a few points would
+// spend most of its time storing lane by lane.
+bool TransposesShortSums(const Kernel& kernel) {
+  constexpr int64_t kLongestSum = 64;
+  constexpr int64_t kLeastResults = 4096;
+  constexpr int64_t kShortestSide = 8;
+  if (kernel.kind != Kernel::kLoops || kernel.inner_rank() == 0 ||
+      kernel.InnerCount().Hint() > kLongestSum ||
+      kernel.OuterCount().Hint() < kLeastResults) {
+    return false;
+  }
+  const auto streams = [&](int axis) {
+    return std::ranges::none_of(kernel.nodes, [&](const Node& node) {
+      return IsGather(kernel, node, axis);
+    });
+  };
+  const auto scatters = [&](int axis) {
+    return std::ranges::any_of(kernel.stores, [&](const Store& store) {
+      return store.address.UsesAxis(axis) && !IsContiguous(store.address, axis);
+    });
+  };
+  bool transposes = false;
+  for (int axis = 0; axis < kernel.rank(); ++axis) {
+    if (kernel.extents[axis].Hint() < kShortestSide || !streams(axis)) continue;
+    if (!scatters(axis)) return false;
+    transposes |= axis < kernel.outer_rank;
+  }
+  return transposes;
+}
+
 }  // namespace
 
 bool CpuLoopsAccepts(const Kernel& kernel, const CpuMachine& machine) {
@@ -47,6 +77,7 @@ bool CpuLoopsAccepts(const Kernel& kernel, const CpuMachine& machine) {
       loads + kernel.stores.size() > kMostAccesses) {
     return false;
   }
+  if (TransposesShortSums(kernel)) return false;
   return !MakesSeveralPasses(kernel) || LaterPassesPay(kernel, machine);
 }
 

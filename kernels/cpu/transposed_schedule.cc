@@ -35,15 +35,15 @@ int TileRows(const LoopProblem& problem, absl::Span<const NodeId> loads) {
 class TileEmitter {
  public:
   TileEmitter(const LoopProblem& problem, CpuFunctionBuilder& function,
-              absl::Span<const NodeId> loads, Point origin, Range rows,
-              Range columns)
+              absl::Span<const NodeId> loads, const BodyEmitter& band,
+              Range rows, Range columns)
       : frame_(function.frame()),
         pass_(problem.passes.outer),
         row_axis_(problem.vectorization.transposed_axis),
         block_columns_(std::max(pass_.axis.lanes, kGroup)),
         tile_columns_(kTileElements / TileRows(problem, loads)),
         loads_(loads),
-        origin_(std::move(origin)),
+        band_(band),
         rows_(rows),
         columns_(columns),
         scratch_(function.ThreadScratch(DType::kU8)) {}
@@ -85,7 +85,7 @@ class TileEmitter {
 
  private:
   Point PointAt(Value row, Value column) const {
-    Point point = origin_;
+    Point point = band_.point();
     point.axes[row_axis_] = row;
     point.axes[pass_.axis.axis] = column;
     return point;
@@ -96,7 +96,8 @@ class TileEmitter {
     Point point = PointAt(row, column);
     point.vector_axis = row_axis_;
     point.lanes = rows;
-    return BodyEmitter(frame_, point).EmitVector(loads_[load]);
+    return band_.At(point, AxisBit(row_axis_) | AxisBit(pass_.axis.axis))
+        .EmitVector(loads_[load]);
   }
 
   Value Staged(size_t load, Value row, Value column) const {
@@ -142,7 +143,7 @@ class TileEmitter {
   const int block_columns_;
   const int tile_columns_;
   const absl::Span<const NodeId> loads_;
-  const Point origin_;
+  const BodyEmitter& band_;
   const Range rows_;
   const Range columns_;
   const Value scratch_;
@@ -156,7 +157,7 @@ CpuSchedule ScheduleTransposed(const LoopProblem& problem) {
   const int row_axis = problem.vectorization.transposed_axis;
   std::vector<NodeId> loads;
   for (const NodeId id : pass.nodes) {
-    if (IsTransposed(kernel.nodes[id], problem.vectorization))
+    if (IsTransposed(kernel, kernel.nodes[id], problem.vectorization))
       loads.push_back(id);
   }
   const int tile_rows = TileRows(problem, loads);
@@ -170,11 +171,15 @@ CpuSchedule ScheduleTransposed(const LoopProblem& problem) {
     sweep.ForEachRow(
         function, function.task(),
         [&](BodyEmitter& band, Value, Range band_columns) {
+          for (const NodeId id : loads) {
+            for (const NodeId offset : kernel.nodes[id].operands)
+              band.Emit(offset);
+          }
           const Value top = band.point().axes[row_axis];
           const Range rows = {top,
                               function.code().Min(top + tile_rows, row_count)};
           LoopInPieces(band_columns, tile_columns, [&](Range columns) {
-            const TileEmitter tile(problem, function, loads, band.point(), rows,
+            const TileEmitter tile(problem, function, loads, band, rows,
                                    columns);
             tile.Stage();
             tile.Compute();

@@ -144,6 +144,7 @@ class Graph:
         self.hint = self.builder.hint
         self.newest = -1  # The id of the last tensor made.
         self.literals: dict[int, Number] = {}  # The tensors of rank 0 that are known, by id.
+        self.has_convolutions = False
 
     def adopt(self, infos: Sequence[_native.TensorInfo]) -> list[Value]:
         values = [Value(self, info) for info in infos]

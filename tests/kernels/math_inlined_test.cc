@@ -108,7 +108,8 @@ Value PowerOfSelf(const MathTarget& target, Value x) {
 
 INSTANTIATE_TEST_SUITE_P(
     Widened, InlinedMathTest,
-    testing::Values(Bound{"asin", Widened<ScalarOp::kAsin>, std::asin, 1},
+    testing::Values(Bound{"tan", Widened<ScalarOp::kTan>, std::tan, 1},
+                    Bound{"asin", Widened<ScalarOp::kAsin>, std::asin, 1},
                     Bound{"acos", Widened<ScalarOp::kAcos>, std::acos, 1},
                     Bound{"atan", Widened<ScalarOp::kAtan>, std::atan, 1},
                     Bound{"sinh", Widened<ScalarOp::kSinh>, std::sinh, 1},

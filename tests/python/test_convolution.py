@@ -180,3 +180,31 @@ def test_freeze_spares_the_buffers_that_a_call_writes(device):
     fast = frozen_by_compile(copy.deepcopy(model))
     for _ in range(3):
         assert_same(fast(x), model(x))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "resample",
+    [
+        nn.Upsample(scale_factor=2, mode="bilinear"),
+        nn.Upsample((7, 19), mode="bicubic"),
+        nn.Upsample((13, 22)),
+        nn.ReflectionPad2d((1, 2, 3, 0)),
+    ],
+    ids=["bilinear", "bicubic", "nearest", "reflection"],
+)
+@torch.no_grad()
+def test_resampling_between_convolutions(resample, dynamic, device):
+    first, second = (nn.Conv2d(n, 35, 1).to(device, torch.float64) for n in (3, 35))
+
+    def function(x):
+        return second(resample(first(x))), resample(first(x).relu())
+
+    check(function, sample(2, 3, 9, 11, dtype=torch.float64, device=device), dynamic=dynamic)
+
+
+@torch.no_grad()
+def test_a_short_sum_leaves_transposing_to_another_kernel():
+    model, x = nn.ConvTranspose2d(4, 16, 4, 2, 1), sample(1, 4, 12, 12)
+    last = sirocco.explain(check(model, x), x).kernels[-1]
+    assert last.source.startswith("pointwise outer[16,576]")

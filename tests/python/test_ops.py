@@ -156,6 +156,12 @@ def test_views_and_movement(dynamic, device):
             "returned": [(x + 1)[1], (x + 2).mT],
             "joined": [torch.cat([x, x * 2, x[:, :1]], 1), torch.stack([y, -y], -1)],
             "repeated": [y.repeat(2, 3), x.repeat(1, 2, 1), x.flip(0, 2), x.roll(2, 1)],
+            "rolled": [
+                x.roll((1, -2), (2, 0)),
+                x.roll((1, 3), (1, -2)),
+                x.mT.flip(2, 0),
+                x.roll(5),
+            ],
             "padded": [F.pad(x, (1, 2, 0, 1), value=3.0), F.pad(x, (-1, 2, 1, -2))],
             "triangles": [x.tril(), x.triu(1)],
         }

@@ -21,6 +21,7 @@ def _convolve(
 ) -> Value:
     """`steps` are the stride, padding and dilation."""
     stride, padding, dilation = (per_axis(each, a.rank - 2) for each in steps)
+    a.graph.has_convolutions = True
     return a.graph(
         op,
         a,

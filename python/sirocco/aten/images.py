@@ -6,19 +6,26 @@ from typing import Any
 import torch
 
 from sirocco.aten.call import Call, NoRule
-from sirocco.aten.indexing import Indexing, along, elementwise
+from sirocco.aten.indexing import elementwise, on_grid
 from sirocco.aten.movement import pad_with_constant
 from sirocco.aten.table import RULES, Rule, rule
-from sirocco.graph import Size, Value, compute_dtype
+from sirocco.graph import CPU, Size, Value, compute_dtype, dense_strides
 
 _SHARPNESS = -0.75  # Of the cubic kernel.
+_MANY_CHANNELS = 32  # Enough to fill vectors.
+
+
+def _laid_for_sampling(x: Value) -> Value:
+    """Amid convolutions, channels come last. The compiler cannot arrange that around a gather."""
+    is_deep_image = x.rank == 4 and x.graph.hint(x.shape[1]) >= _MANY_CHANNELS
+    if not (is_deep_image and x.graph.has_convolutions and x.device == CPU):
+        return x
+    return x.graph("cast", x, x.dtype, result_strides=dense_strides(x.shape, (0, 2, 3, 1)))
 
 
 def _sample(x: Value, positions: Sequence[Value]) -> Value:
     """Reads the grid that has one vector of positions for each of the last axes."""
-    count = len(positions)
-    grid = [each.reshape([*each.shape, *[1] * (count - 1 - i)]) for i, each in enumerate(positions)]
-    return Indexing(x, [*[None] * (x.rank - count), *grid]).read()
+    return on_grid(_laid_for_sampling(x), dict(enumerate(positions, x.rank - len(positions))))
 
 
 def _clamped(position: Value, size: Size) -> Value:
@@ -124,14 +131,14 @@ def _cubic_taps(position: Value) -> list[tuple[Value, Value]]:
 
 def _interpolation(taps_at: Callable[[Value], list[tuple[Value, Value]]]) -> Rule:
     def apply(call: Call, x: Value, output_size: Any, align_corners: bool, *scales: Any) -> Value:
-        x = call.wide(x)
+        x = _laid_for_sampling(call.wide(x))
         for axis in reversed(range(2, x.rank)):
             size, length = x.shape[axis], call.result.shape[axis]
             scale = _scale_of(axis - 2, scales)
             if size == length and taps_at is _linear_taps:
                 continue
             terms = [
-                along(x, axis, _clamped(position.cast(torch.int64), size)).read()
+                on_grid(x, {axis: _clamped(position.cast(torch.int64), size)})
                 * weight.reshape([length, *[1] * (x.rank - 1 - axis)])
                 for position, weight in taps_at(
                     _source_positions(call, size, length, scale, align_corners)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ import torch
 from sirocco.aten.call import Call, NoRule, Operand, axis_of, common_dtype
 from sirocco.aten.table import rule, size_rule
 from sirocco.forms import Form
-from sirocco.graph import CPU, Number, Size, Value, compute_dtype
+from sirocco.graph import CPU, Number, Size, Spec, Value, compute_dtype
 
 
 class Indexing:
@@ -54,6 +54,21 @@ def along(x: Value, dim: int, index: Value) -> Indexing:
         raise NoRule("its index is not a vector")
     x = _lifted(x)
     return Indexing(x, [*[None] * axis_of(x, dim), _lifted(index)])
+
+
+def on_grid(x: Value, positions: Mapping[int, Value]) -> Value:
+    """Reads at a vector of positions for each of some axes. The axes keep their order in memory."""
+    graph, axes = x.graph, sorted(positions)
+    grid = [
+        positions[axis].reshape([*positions[axis].shape, *[1] * (len(axes) - 1 - i)])
+        for i, axis in enumerate(axes)
+    ]
+    order = axes + [axis for axis in range(x.rank) if axis not in axes]
+    source = x.permute(order)
+    shape = *(each.shape[0] for each in grid), *source.shape[len(axes) :]
+    strides = graph.dense_like(Spec(x.dtype, x.device, shape, source.strides)).strides
+    picked = graph("gather", source, grid, result_strides=strides)
+    return picked.permute([*map(order.index, range(x.rank))])
 
 
 def _advanced(x: Value, indices: Sequence[Value | None]) -> Indexing:
@@ -119,10 +134,13 @@ def _gather(call: Call, x: Value, dim: int, index: Value, *, sparse_grad: bool =
 
 @rule("flip")
 def _flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
-    for dim in dims if x.rank else ():
-        size: Size = x.shape[axis_of(x, dim)]
-        x = along(x, dim, call.graph("sub", size - 1, call.graph("iota", size, x.device))).read()
-    return x
+    if not x.rank or not dims:
+        return x
+    sizes = {axis_of(x, dim): x.shape[dim] for dim in dims}
+    graph = call.graph
+    return on_grid(
+        x, {axis: graph("sub", n - 1, graph("iota", n, x.device)) for axis, n in sizes.items()}
+    )
 
 
 @rule("roll")
@@ -132,12 +150,12 @@ def _roll(call: Call, x: Value, shifts: Sequence[Size], dims: Sequence[int] = ()
         return x
     if not dims:
         x, dims = x.reshape([-1]), [0]
+    positions: dict[int, Value] = {}
     for shift, dim in zip(shifts, dims, strict=True):
-        size = x.shape[dim]
-        x = along(
-            x, dim, call.graph("mod", call.graph("iota", size, x.device) - shift, size)
-        ).read()
-    return x.reshape(shape)
+        axis, size = axis_of(x, dim), x.shape[dim]
+        before = positions.get(axis) or call.graph("iota", size, x.device)
+        positions[axis] = call.graph("mod", before - shift, size)
+    return on_grid(x, positions).reshape(shape)
 
 
 @rule("index_put", "_unsafe_index_put")
