@@ -1,11 +1,18 @@
-// Points may collide, so one task takes them all in row-major order. Those of a
-// vector run are neighbours both in that order and in memory.
+// Points may collide, so a task takes them all in row-major order. Those of a
+// vector run are neighbours both in that order and in memory. Where rows are
+// long, tasks share out the destination, and each skips the others' elements.
+#include <algorithm>
+
 #include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/loop_cost.h"
 #include "kernels/cpu/loop_nest.h"
+#include "kernels/cpu/register_tile.h"
 
 namespace sirocco {
 namespace {
+
+// With shorter rows, mispredicted skips cost more than threads gain.
+constexpr int64_t kShortestRow = 256;
 
 // The last axis, if it is contiguous and has one offset and mask, or else -1.
 int RunAxis(const Kernel& kernel) {
@@ -39,39 +46,70 @@ void EmitRun(const KernelFrame& frame, const Store& store,
   });
 }
 
+// Writes the part of a row that lies in `owned`.
+void EmitRow(const KernelFrame& frame, const VectorAxis& axis, Point at,
+             Range owned) {
+  CodeBuilder& code = frame.code;
+  const Store& store = frame.kernel.stores[0];
+  if (axis.axis >= 0) at.axes[axis.axis] = code.Int(0);
+  BodyEmitter row(frame, at);
+  Value start = row.Emit(store.address);
+  if (store.offset != kNoNode) start = start + row.Emit(store.offset);
+  if (store.mask != kNoNode) row.Emit(store.mask);
+  const auto write = [&](const Point& point) {
+    BodyEmitter run = row.At(point, AxisBit(axis.axis));
+    EmitRun(frame, store, run);
+  };
+  const Value length = frame.Emit(axis.extent);
+  const auto write_all = [&] {
+    axis.ForEachRun(frame, at, {code.Int(0), length}, write);
+  };
+  if (ProvablyLess(axis.extent, kShortestRow)) return write_all();
+  const Range part = {code.Max(owned.begin - start, 0),
+                      code.Min(owned.end - start, length)};
+  code.If(part.end - part.begin == length, write_all, [&] {
+    Loop(part, 1, [&](Value column) {
+      at.axes[axis.axis] = column;
+      write(at);
+    });
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<CpuSchedule> ScheduleCpuScatter(const Kernel& kernel,
                                                const CpuMachine& machine,
                                                const std::string& name,
                                                Module& module) {
-  const Store& store = kernel.stores[0];
   const Vectorization cost = VectorizeAlong(kernel, machine, RunAxis(kernel));
   const VectorAxis axis =
       VectorAxis::Of(kernel, machine, cost.axis, cost.lanes);
-  const uint64_t run_axis = AxisBit(axis.axis);
 
   const auto emit = [&](CpuFunctionBuilder& function) {
     const KernelFrame& frame = function.frame();
-    const Point origin = {.axes = std::vector<Value>(kernel.rank())};
-    const Range columns = {frame.code.Int(0), frame.Emit(axis.extent)};
-    AxisGroup(kernel, ~run_axis)
-        .ForAll(frame, origin, [&](const Point& at, Value) {
-          BodyEmitter row(frame, at);
-          for (const NodeId id : {store.offset, store.mask}) {
-            if (id != kNoNode) row.Emit(id);
-          }
-          axis.ForEachRun(frame, at, columns, [&](const Point& point) {
-            BodyEmitter run = row.At(point, run_axis);
-            EmitRun(frame, store, run);
-          });
-        });
+    const Value share = function.Parameter(0);
+    const Range owned = {function.task() * share,
+                         (function.task() + 1) * share};
+    AxisGroup(kernel, ~AxisBit(axis.axis))
+        .ForAll(
+            frame, {.axes = std::vector<Value>(kernel.rank())},
+            [&](const Point& at, Value) { EmitRow(frame, axis, at, owned); });
   };
   DefineCpuFunction(module, name, kernel, machine, emit);
 
-  return CpuSchedule{{name}, [cost](absl::Span<const int64_t> symbols, int) {
-                       return CpuLaunchPlan{{{.cycles = cost.Cycles(symbols)}}};
-                     }};
+  const auto plan = [cost, length = axis.extent,
+                     size = kernel.buffers[kernel.stores[0].buffer].size](
+                        absl::Span<const int64_t> symbols, int threads) {
+    const int64_t cycles = cost.Cycles(symbols);
+    const int64_t tasks =
+        SizeAt(length, symbols) < kShortestRow
+            ? 1
+            : std::min<int64_t>(TasksFor(cycles, threads), threads);
+    const int64_t share = StepsToCover(SizeAt(size, symbols), tasks);
+    return CpuLaunchPlan{
+        {{.tasks = tasks, .parameters = {share}, .cycles = cycles}}};
+  };
+  return CpuSchedule{{name}, plan};
 }
 
 }  // namespace sirocco

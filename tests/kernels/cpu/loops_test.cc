@@ -220,6 +220,16 @@ TEST_P(CpuLoopsTest, ScattersTakeCollisionsInOrder) {
   }
 }
 
+// An odd number of rows puts the border between two tasks inside one of them.
+TEST_P(CpuLoopsTest, TasksShareTheDestinationOfLongRows) {
+  for (const bool accumulate : {false, true}) {
+    Expect({"f32[7,301]", "i64[400]", "f32[400,301]"}, Scatter(accumulate),
+           IndicesIn(1, 7));
+  }
+  Expect({"bf16[7,s0]", "i64[400]", "bf16[400,s0]"}, Scatter(true, "max"),
+         IndicesIn(1, 7), {{300}, {{0}, {5}, {256}, {411}}});
+}
+
 TEST_P(CpuLoopsTest, ScattersCombineInOtherWays) {
   Expect({"f32[11,45]", "i64[30]", "f32[30,45]"}, Scatter(true, "max"),
          IndicesIn(1, 11));
