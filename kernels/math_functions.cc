@@ -125,6 +125,11 @@ std::string PreciseName(const MathFunction& function, DType dtype) {
   return absl::StrCat(function.name, dtype == DType::kF32 ? "f" : "");
 }
 
+Value CallLibm(ScalarOp op, absl::Span<const Value> operands) {
+  return CallInLoop(op, PreciseName(*FindFunction(op), operands[0].dtype),
+                    operands);
+}
+
 Value EmitOnGpu(const MathFunction& function, absl::Span<const Value> operands,
                 bool fast_math) {
   const Value x = operands[0];
@@ -171,9 +176,13 @@ Value EmitMathFunction(const MathTarget& target, ScalarOp op,
              : EmitOnCpu(target, *function, operands);
 }
 
-Value CallLibm(ScalarOp op, absl::Span<const Value> operands) {
-  return CallInLoop(op, PreciseName(*FindFunction(op), operands[0].dtype),
-                    operands);
+Value OrLibm(Value y, Value rare, ScalarOp op,
+             absl::Span<const Value> operands) {
+  CodeBuilder& code = *y.code;
+  const Variable result(y);
+  code.If(code.AnyLane(rare),
+          [&] { result.Set(code.Select(rare, CallLibm(op, operands), y)); });
+  return result.Get();
 }
 
 Value Relax(Value result, LLVMFastMathFlags flags) {

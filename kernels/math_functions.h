@@ -11,8 +11,9 @@ Value EmitMathFunction(const MathTarget& target, ScalarOp op,
                        absl::Span<const Value> operands,
                        bool fast_math = false);
 
-// One of those on the CPU, through libm even if it has inlined code.
-Value CallLibm(ScalarOp op, absl::Span<const Value> operands);
+// `y`, but in the lanes that are `rare`, what the CPU's libm gives for `op`.
+Value OrLibm(Value y, Value rare, ScalarOp op,
+             absl::Span<const Value> operands);
 
 // Lets LLVM use an approximate instruction for `result`, or contract it.
 Value Relax(Value result, LLVMFastMathFlags flags);

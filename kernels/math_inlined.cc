@@ -212,12 +212,8 @@ Value SineOrCosine(const MathTarget& target, ScalarOp op, Value x) {
   const Value y = TimesSignOf(code.Select((quadrant << 31) < 0, cosine, sine),
                               FromBits(quadrant << 30));
 
-  const Variable result(op == ScalarOp::kCos ? y : TimesSignOf(y, x));
-  const Value huge = a > 0x1p17;
-  code.If(code.AnyLane(huge), [&] {
-    result.Set(code.Select(huge, CallLibm(op, {x}), result.Get()));
-  });
-  return result.Get();
+  return OrLibm(op == ScalarOp::kCos ? y : TimesSignOf(y, x), a > 0x1p17, op,
+                {x});
 }
 
 }  // namespace

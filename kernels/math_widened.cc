@@ -16,9 +16,10 @@ using std::numbers::sqrt2;
 
 Value Sqrt(Value x) { return x.code->Intrinsic("llvm.sqrt", {x}, x.dtype); }
 Value IsInfinite(Value x) { return Abs(x) == HUGE_VAL; }
-Value IsWhole(Value x) {
-  return x.code->Intrinsic("llvm.trunc", {x}, x.dtype) == x;
+Value Truncate(Value x) {
+  return x.code->Intrinsic("llvm.trunc", {x}, x.dtype);
 }
+Value IsWhole(Value x) { return Truncate(x) == x; }
 
 // The angle of (x, y), which are not negative, and not both 0 or infinite.
 Value FirstQuadrantAngle(Value y, Value x) {
@@ -59,6 +60,28 @@ Value Power(const MathTarget& target, Value x, Value y) {
       is_one, 1, code.Select((x < 0) & (x > -HUGE_VAL) & ~whole, NAN, power));
 }
 
+// Exact: a quotient this small cannot round to a whole number, and its product
+// with an f32 fits an f64.
+Value Fmod(Value x, Value y) {
+  const Value quotient = Truncate(x / y);
+  const Value rest = x - (quotient * y);
+  return OrLibm(CopySign(rest, x), IsNan(rest) | (Abs(quotient) > 0x1p27),
+                kFmod, {x, y});
+}
+
+Value Erfc(const MathTarget& target, Value x) {
+  const Value a = AtMost(Abs(x), 10.5);  // Past this, an f32 result is 0.
+  const Value inverse = ConstantLike(x, 1) / (a + 2);
+  // A fit of erfc(a) * exp(a * a) * (a + 2), to a relative 4e-9.
+  const Value scaled = Polynomial(
+      (a - 2) * inverse,
+      {1.02158270906, -0.687160691063, 0.279471741855, -0.0364419478845,
+       -0.0215054235641, 0.00647716529065, 0.0030618722856, -0.000835952269633,
+       -0.000593068444231, 5.09513996825e-05, 7.17016881482e-05});
+  const Value tail = InlineExp(target, -(a * a)) * scaled * inverse;
+  return x.code->Select(x < 0, -tail + 2, tail);
+}
+
 Value Tangent(Value x) {
   CodeBuilder& code = *x.code;
   // pi / 2 in two parts. The first, times a number below 2^20, is exact.
@@ -76,14 +99,9 @@ Value Tangent(Value x) {
   const Value sine = r * taylor(1);
   const Value cosine = taylor(0);
   const Value is_odd = nearest(turns * 0.5) != turns * 0.5;
-  const Variable result(code.Select(is_odd, -cosine, sine) /
-                        code.Select(is_odd, sine, cosine) *
-                        CopySign(ConstantLike(x, 1), x));
-  const Value huge = a > 0x1p20;
-  code.If(code.AnyLane(huge), [&] {
-    result.Set(code.Select(huge, CallLibm(kTan, {x}), result.Get()));
-  });
-  return result.Get();
+  const Value y =
+      code.Select(is_odd, -cosine, sine) / code.Select(is_odd, sine, cosine);
+  return OrLibm(y * CopySign(ConstantLike(x, 1), x), a > 0x1p20, kTan, {x});
 }
 
 // Past this, sinh overflows f32.
@@ -116,6 +134,10 @@ Value Formula(const MathTarget& target, ScalarOp op, Value x, Value y) {
       return code.Select(x < 1, NAN, InlineLog(target, x + Sqrt(x * x - 1)));
     case kAtanh:
       return InlineLog1p(target, (x + x) / (-x + 1)) * 0.5;
+    case kErfc:
+      return Erfc(target, x);
+    case kFmod:
+      return Fmod(x, y);
     case kHypot:
       return code.Select(IsInfinite(x) | IsInfinite(y), HUGE_VAL,
                          Sqrt(x * x + y * y));

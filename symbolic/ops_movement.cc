@@ -269,7 +269,7 @@ std::vector<OpDef> MovementOps() {
       {"scatter_",
        "Writes `values`, broadcast, to the elements that `gather` would read. "
        "With `accumulate`, it combines them with those by add, mul, min or "
-       "max. No results.",
+       "max. The elements of `x` may share memory. No results.",
        OpKind::kScatter,
        {{"x"},
         {"indices", kTensors},

@@ -109,6 +109,7 @@ Value PowerOfSelf(const MathTarget& target, Value x) {
 INSTANTIATE_TEST_SUITE_P(
     Widened, InlinedMathTest,
     testing::Values(Bound{"tan", Widened<ScalarOp::kTan>, std::tan, 1},
+                    Bound{"erfc", Widened<ScalarOp::kErfc>, std::erfc, 1},
                     Bound{"asin", Widened<ScalarOp::kAsin>, std::asin, 1},
                     Bound{"acos", Widened<ScalarOp::kAcos>, std::acos, 1},
                     Bound{"atan", Widened<ScalarOp::kAtan>, std::atan, 1},

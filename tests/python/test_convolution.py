@@ -208,3 +208,19 @@ def test_a_short_sum_leaves_transposing_to_another_kernel():
     model, x = nn.ConvTranspose2d(4, 16, 4, 2, 1), sample(1, 4, 12, 12)
     last = sirocco.explain(check(model, x), x).kernels[-1]
     assert last.source.startswith("pointwise outer[16,576]")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["f32", "bf16"])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_folding_adds_the_windows_that_overlap(dynamic, dtype, device):
+    def function(x):
+        settings = [
+            {"kernel_size": 3, "padding": 1},
+            {"kernel_size": (2, 4), "stride": (3, 2), "dilation": (2, 1), "padding": (0, 2)},
+            {"kernel_size": 2, "stride": 2},
+        ]
+        results = [F.fold(F.unfold(x, **each) * 2, x.shape[2:], **each) for each in settings]
+        return [*results, F.fold(x[0].flatten(1)[:, :6], (3, 3), (1, 2)) + 1]
+
+    x = torch.randint(-9, 9, (3, 4, 10, 37), device=device).to(dtype)
+    check(function, x, dynamic=dynamic, rtol=0, atol=0)

@@ -79,6 +79,7 @@ CASES = {
         x.repeat(2, 1, 2, 1),
     ),
     "pad": lambda x: (F.pad(x, (1, 0, 2, x.shape[0])), F.pad(x.mT, (1, 1), "replicate")),
+    "fold": lambda x: F.fold(F.unfold(image(x), 3, padding=1), image(x).shape[2:], 3, padding=1),
     "reflect": lambda x: F.pad(x.mT, (1, 1), "reflect"),
     "index": lambda x: (x[places(x, 0)], x[:, places(x, 1)[:, None], [0, 1]], x[[0], :, [1]]),
     "index_select": lambda x: (x.index_select(1, places(x, 1)), F.embedding(x.long(), ones(3, 2))),

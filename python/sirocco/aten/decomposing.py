@@ -19,7 +19,7 @@ type Decomposition = Callable[..., Any]
 # None is of a random op: torch's would change the random stream.
 _FORWARD = """
     _chunk_cat _euclidean_dist _trilinear _unsafe_masked_index _unsafe_masked_index_put_accumulate
-    addr alias_copy binary_cross_entropy_with_logits block_diag col2im deg2rad
+    addr alias_copy binary_cross_entropy_with_logits block_diag deg2rad
     diag_embed diagonal_copy dist expand_copy frac heaviside
     huber_loss linalg_cross logit mse_loss mvlgamma narrow_copy nll_loss2d_forward nll_loss_forward
     permute_copy rad2deg renorm rot90 sinc smooth_l1_loss soft_margin_loss special_entr

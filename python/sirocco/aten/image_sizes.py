@@ -135,6 +135,17 @@ def _im2col(x: Form, kernel_size: Any, dilation: Any, padding: Any, stride: Any)
     return *x.shape[:-3], x.shape[-3] * math.prod(kernel_size), math.prod(counts)
 
 
+@size_rule("col2im")
+def _col2im(
+    x: Form, output_size: Shape, kernel_size: Any, dilation: Any, padding: Any, stride: Any
+) -> Shape | None:
+    counts = _window_counts(output_size, kernel_size, stride, padding, dilation)
+    if not all(count > 0 for count in counts):
+        return None
+    same_size(x.shape[-1], math.prod(counts))
+    return *x.shape[:-2], int(x.shape[-2]) // math.prod(kernel_size), *output_size
+
+
 def _require_channels(x: Form, parameters: Sequence[Any]) -> None:
     for each in parameters:
         if isinstance(each, Form):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from sirocco.aten.call import Call, NoRule
-from sirocco.aten.indexing import elementwise, on_grid
+from sirocco.aten.indexing import Indexing, elementwise, on_grid
 from sirocco.aten.movement import pad_with_constant
 from sirocco.aten.table import RULES, Rule, rule
 from sirocco.graph import CPU, Size, Value, compute_dtype, dense_strides
@@ -187,6 +187,23 @@ def _channel_shuffle(call: Call, x: Value, groups: Size) -> Value:
     return split.permute([0, 2, 1, *range(3, split.rank)]).reshape(x.shape)
 
 
+def _windows(
+    x: Value, kernel_size: Sequence[int], dilation: Sequence[int], stride: Sequence[int]
+) -> Value:
+    """A view of images that have their padding: the two axes of taps, then those of windows."""
+    counts = [
+        x.graph.builder.floor_div(size - gap * (width - 1) - 1, step) + 1
+        for size, gap, width, step in zip(x.shape[-2:], dilation, kernel_size, stride, strict=True)
+    ]
+    steps = [x.strides[i - 2] * each[i] for each in (dilation, stride) for i in range(2)]
+    return x.restride([*x.shape[:-2], *kernel_size, *counts], [*x.strides[:-2], *steps])
+
+
+def _require_floats_or_bools(x: Value) -> None:
+    if not (x.dtype.is_floating_point or x.dtype == torch.bool):
+        raise NoRule("eager refuses its dtype")
+
+
 @rule("im2col")
 def _im2col(
     call: Call,
@@ -196,16 +213,31 @@ def _im2col(
     padding: Sequence[int],
     stride: Sequence[int],
 ) -> Value:
-    if not (x.dtype.is_floating_point or x.dtype == torch.bool):
-        raise NoRule("eager refuses its dtype")
+    _require_floats_or_bools(x)
     x = pad_with_constant(x, [padding[1], padding[1], padding[0], padding[0]], 0)
-    counts = [
-        call.graph.builder.floor_div(size - gap * (width - 1) - 1, step) + 1
-        for size, gap, width, step in zip(x.shape[-2:], dilation, kernel_size, stride, strict=True)
-    ]
-    steps = [x.strides[i - 2] * each[i] for each in (dilation, stride) for i in range(2)]
-    windows = x.restride([*x.shape[:-2], *kernel_size, *counts], [*x.strides[:-2], *steps])
-    return windows.reshape(call.result.shape)
+    return _windows(x, kernel_size, dilation, stride).reshape(call.result.shape)
+
+
+@rule("col2im")
+def _col2im(
+    call: Call,
+    x: Value,
+    output_size: Sequence[Size],
+    kernel_size: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> Value:
+    _require_floats_or_bools(x)
+    *leading, height, width = call.result.shape
+    shape = *leading, height + 2 * padding[0], width + 2 * padding[1]
+    sums = call.graph("full", shape, 0, x.dtype, x.device)
+    windows = _windows(sums, kernel_size, dilation, stride)
+    # Only a scatter may write to elements that overlap. Its one index names all the windows.
+    whole = Indexing(windows.unsqueeze(0), [call.tensor(0, torch.int64)])
+    whole.write(x.reshape(windows.shape), "add")
+    corner = padding[0] * sums.strides[-2] + padding[1]
+    return call.copy(sums.restride(call.result.shape, sums.strides, corner))
 
 
 def _unpooling(count: int) -> Rule:

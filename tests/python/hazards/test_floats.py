@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -45,6 +46,19 @@ def test_quotients_and_remainders_near_a_multiple(dtype, front_end, device):
     fast = front_end(function)
     fast.check(x, y, **EXACT)
     assert x[0, 0] == 1 and fast.served(x, y)[1][0, 0] == 9
+
+
+def test_remainders_of_any_two_floats(front_end, device):
+    bits = torch.randint(-(2**31), 2**31, (20000,)).int().view(torch.float32)
+    special = torch.tensor([0.0, -0.0, 1e-45, 3.0, -3e38, INF, -INF, float("nan")])
+    multiples = bits * torch.exp2(torch.rand(20000) * 32).round()
+    x = torch.cat([bits.flip(0), multiples, special.repeat(8)])
+    y = torch.cat([bits, bits, special.repeat_interleave(8)])
+    with np.errstate(invalid="ignore"):  # Eager's own gives NaN where x / y overflows.
+        expected = torch.from_numpy(np.fmod(x.numpy(), y.numpy()))
+    actual = front_end(lambda x, y: x.fmod(y)).warm(x.to(device), y.to(device)).cpu()
+    torch.testing.assert_close(actual, expected, equal_nan=True, **EXACT)
+    assert torch.equal(actual.nan_to_num().signbit(), expected.nan_to_num().signbit())
 
 
 # NaN, infinity and -0.
