@@ -18,17 +18,25 @@ constexpr int kTileBytes = kTileElements * sizeof(double);
 // Shuffles are cheap within groups of this many lanes.
 constexpr int kGroup = 4;
 
+struct TileShape {
+  int rows;
+  int columns;
+};
+
 // Vectors as wide as a line of cache do best with a line of each column, so
-// that few rows are written at a time.
-int TileRows(const LoopProblem& problem, absl::Span<const NodeId> loads) {
-  if (problem.machine.vector_bytes < kCacheLineBytes || loads.empty()) {
-    return kMostTileRows;
+// that few rows are written at a time. More columns would not stay in L1.
+TileShape ChooseTile(const LoopProblem& problem,
+                     absl::Span<const NodeId> loads) {
+  constexpr int kMostColumns = 128;
+  int rows = kMostTileRows;
+  if (problem.machine.vector_bytes >= kCacheLineBytes && !loads.empty()) {
+    int bytes = sizeof(float);
+    for (const NodeId id : loads) {
+      bytes = std::min(bytes, ByteSize(problem.kernel.nodes[id].dtype));
+    }
+    rows = kCacheLineBytes / bytes;
   }
-  int bytes = sizeof(float);
-  for (const NodeId id : loads) {
-    bytes = std::min(bytes, ByteSize(problem.kernel.nodes[id].dtype));
-  }
-  return kCacheLineBytes / bytes;
+  return {rows, std::min(kTileElements / rows, kMostColumns)};
 }
 
 // Emits one tile. Its rows are along the transposed axis.
@@ -41,7 +49,7 @@ class TileEmitter {
         pass_(problem.passes.outer),
         row_axis_(problem.vectorization.transposed_axis),
         block_columns_(std::max(pass_.axis.lanes, kGroup)),
-        tile_columns_(kTileElements / TileRows(problem, loads)),
+        tile_columns_(ChooseTile(problem, loads).columns),
         loads_(loads),
         band_(band),
         rows_(rows),
@@ -160,8 +168,7 @@ CpuSchedule ScheduleTransposed(const LoopProblem& problem) {
     if (IsTransposed(kernel, kernel.nodes[id], problem.vectorization))
       loads.push_back(id);
   }
-  const int tile_rows = TileRows(problem, loads);
-  const int tile_columns = kTileElements / tile_rows;
+  const auto [tile_rows, tile_columns] = ChooseTile(problem, loads);
   AxisGroup bands(kernel, ~(AxisBit(row_axis) | AxisBit(pass.axis.axis)));
   bands.AddStrided(row_axis, kernel.extents[row_axis], tile_rows);
   const Sweep sweep(bands, pass.axis, tile_columns);
