@@ -55,7 +55,7 @@ class Case:
     skipped: tuple[str, ...] = ()  # Peers that cannot run it, or whose figure would add nothing.
     variations: tuple[str, ...] = ()  # Further ways to use Sirocco, which are timed on the CPU.
     cold: bool = False  # Whether first results are taken, in new processes with empty caches.
-    cold_runs: int = 1  # The first result is the median of so many.
+    cold_runs: int = 3  # On a CPU, first results but Inductor's are the median of so many.
     one_thread: bool = False
 
     def workload(self, sizes: Sizes, device: str) -> Workload:

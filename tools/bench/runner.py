@@ -72,7 +72,9 @@ class _Entry:
 
     def _prepare(self) -> PeerResult:
         runs: list[PeerResult] = []
-        for _ in range(self.case.cold_runs if self.cold and not self.settings.small else 1):
+        is_brief = self.settings.device == "cpu" and self.worker.peer not in roster.INDUCTORS
+        repeats = self.cold and is_brief and not self.settings.small
+        for _ in range(self.case.cold_runs if repeats else 1):
             if self.cold or self.weighed:
                 self.worker.start_cold()
             runs.append(self.worker.call("prepare", self.case, self.cold, self.weighed))
