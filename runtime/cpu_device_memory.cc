@@ -41,7 +41,8 @@ absl::Status PageBlock::Grow(int64_t bytes) {
   // Such a block replaces the temporaries of the call that was recorded, which
   // malloc would keep resident.
   if (wanted >= kLargeBytes) malloc_trim(0);
-  const bool huge = wanted >= kHugePageBytes / 2;
+  const bool huge =
+      pages_ == Pages::kHugeIfLarge && wanted >= kHugePageBytes / 2;
   const int64_t page = huge ? kHugePageBytes : kPageBytes;
   const int64_t capacity = (wanted + page - 1) / page * page;
   data_ = MapAligned(capacity, page);

@@ -16,7 +16,10 @@ namespace sirocco {
 // Pages that only grow, straight from the system so that freeing returns them.
 class PageBlock {
  public:
+  enum class Pages : uint8_t { kHugeIfLarge, kSmall };
+
   PageBlock() = default;
+  explicit PageBlock(Pages pages) : pages_(pages) {}
   PageBlock(const PageBlock&) = delete;
   PageBlock& operator=(const PageBlock&) = delete;
   ~PageBlock() { Free(); }
@@ -31,6 +34,7 @@ class PageBlock {
   absl::Status Grow(int64_t bytes);
   void Free();
 
+  Pages pages_ = Pages::kHugeIfLarge;
   std::byte* data_ = nullptr;
   int64_t capacity_ = 0;
 };

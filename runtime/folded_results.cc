@@ -36,7 +36,9 @@ absl::StatusOr<std::shared_ptr<void>> AllocateOn(
     const LoadedPlan::NamedDevice& named, int64_t bytes) {
   if (bytes == 0) return nullptr;
   if (named.id.kind != DeviceId::kCpu) return named.device->Allocate(bytes);
-  const auto block = std::make_shared<PageBlock>();
+  // Huge pages gain about 1% on weights that are streamed, and in a virtual
+  // machine their first touch can take four times as long.
+  const auto block = std::make_shared<PageBlock>(PageBlock::Pages::kSmall);
   SIROCCO_RETURN_IF_ERROR(block->Reserve(bytes));
   return std::shared_ptr<void>(block, block->data());
 }
