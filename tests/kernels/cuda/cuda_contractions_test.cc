@@ -448,6 +448,7 @@ TEST_F(CudaContractionsTest, GeneratedTilesReplaceALibraryThatRefuses) {
   for (const Case& test : LibraryCases()) {
     EXPECT_EQ(Check(test), absl::OkStatus()) << test.name;
   }
+  EXPECT_FALSE(backend_->notes().empty());  // So a library was asked.
 }
 
 TEST_F(CudaContractionsTest, InputsMayBeMisaligned) {
