@@ -19,7 +19,8 @@ class Sizes:
         self._small = small
 
     def near(self, usual: int) -> int:
-        size = self.exactly(usual, small=min(usual, 16))
+        # Small sizes still differ, so that a bias is not taken to have the axis that varies.
+        size = self.exactly(usual, small=min(usual, 16 + usual % 13))
         if self._random is None:
             return size
         return max(1, round(size * self._random.uniform(0.6, 1.5)))

@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from gpu_bundle import gtest
-from gpu_bundle.process import GRACE_SECONDS, Outcome, run_logged
+from gpu_bundle.process import BUNDLE, GRACE_SECONDS, Outcome, run_logged
 
 CORES = len(os.sched_getaffinity(0))
 SUMMARY_LINES = 15
@@ -86,7 +86,9 @@ def _bench(options: Options, deadline: float) -> Outcome:
     if options.device == "cuda":
         command += ["--timeout", "150"]  # A peer that hangs must leave time for the others.
     command += shlex.split(options.bench_args)
-    status, output = run_logged(command, {}, options.out / "bench.log", deadline)
+    folders = [str(BUNDLE / "python/sirocco"), os.environ.get("LD_LIBRARY_PATH")]
+    environment = {"LD_LIBRARY_PATH": ":".join(filter(None, folders))}  # For the host in C.
+    status, output = run_logged(command, environment, options.out / "bench.log", deadline)
     report = output.rfind("Time per call")
     print(output[report:] if report >= 0 else output[-2000:], flush=True)
     verdict = {0: "complete", None: "out of time"}.get(status, "a peer or case failed")
