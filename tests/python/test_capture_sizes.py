@@ -1,5 +1,6 @@
 """Sizes and numbers that change between the calls of a captured function."""
 
+import gc
 import math
 
 import pytest
@@ -178,6 +179,32 @@ def test_a_branch_on_an_item(device):
 
     calls = [[sample(4, device=device).abs() * sign] for sign in (1, 1, 1, -1, -1, 1)]
     assert compiles(function, calls) == [1, 1, 0, 1, 0, 0]
+
+
+def test_what_the_collector_runs_is_not_part_of_a_call():
+    finalized = []
+
+    class Garbage:
+        def __del__(self):
+            if callback in gc.callbacks:
+                finalized.append(None)
+
+    def callback(phase, details):
+        if phase == "stop":
+            garbage = Garbage()
+            garbage.cycle = garbage
+
+    others, thresholds = list(gc.callbacks), gc.get_threshold()
+    gc.callbacks.append(callback)
+    gc.set_threshold(5, 10**9, 10**9)
+    try:
+        counted = compiles(lambda x: x * 2, matrices("cpu", (2, 3), (4, 3), (5, 3), (6, 3)))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(callback)
+    assert finalized
+    assert counted == [1, 1, 0, 0]
+    assert gc.callbacks == others
 
 
 def test_modules_made_once_dynamo_has_begun_to_count_them(device):

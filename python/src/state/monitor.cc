@@ -34,17 +34,38 @@ bool OnBranch(Observer& observer, PyObject* const* args) {
   return false;
 }
 
+template <typename Function>
+PyMethodDef Method(const char* name, Function* function) {
+  return {name,
+          reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)),
+          METH_FASTCALL, nullptr};
+}
+
+nb::object Bound(const PyMethodDef& method, Monitor* monitor) {
+  return Checked(PyCFunction_New(const_cast<PyMethodDef*>(&method),
+                                 nb::capsule(monitor).ptr()));
+}
+
+Monitor& MonitorIn(PyObject* capsule) {
+  return *static_cast<Monitor*>(PyCapsule_GetPointer(capsule, nullptr));
+}
+
 }  // namespace
 
 Monitor::Monitor()
     : monitoring_(nb::module_::import_("sys").attr("monitoring")),
-      disable_(monitoring_.attr("DISABLE")) {}
+      disable_(monitoring_.attr("DISABLE")),
+      collector_callbacks_(nb::module_::import_("gc").attr("callbacks")) {
+  static const PyMethodDef kStart = Method("start", OnCollection<true>);
+  static const PyMethodDef kStop = Method("stop", OnCollection<false>);
+  on_collection_start_ = Bound(kStart, this);
+  on_collection_stop_ = Bound(kStop, this);
+}
 
 template <Monitor::Handler kHandler, bool kWhilePaused>
 PyObject* Monitor::Dispatch(PyObject* capsule, PyObject* const* args,
                             Py_ssize_t /*count*/) {
-  auto& monitor =
-      *static_cast<Monitor*>(PyCapsule_GetPointer(capsule, nullptr));
+  Monitor& monitor = MonitorIn(capsule);
   const PyThreadState* thread = PyThreadState_Get();
   absl::InlinedVector<Observer*, 2> own;
   for (Observer* observer : monitor.observers_) {
@@ -67,6 +88,34 @@ PyObject* Monitor::Dispatch(PyObject* capsule, PyObject* const* args,
   return Py_NewRef(is_done && monitor.observers_.size() == 1
                        ? monitor.disable_.ptr()
                        : Py_None);
+}
+
+// A real call may be long, so the collector goes on. What it runs is not the
+// call's own code.
+template <bool kStarts>
+PyObject* Monitor::OnCollection(PyObject* capsule, PyObject* const* args,
+                                Py_ssize_t count) {
+  if (count > 0 && IsText(args[0], kStarts ? "start" : "stop")) {
+    for (Observer* observer : MonitorIn(capsule).observers_) {
+      if (observer->thread() == PyThreadState_Get() && !observer->IsRehearsal())
+        observer->set_in_collector(kStarts);
+    }
+  }
+  Py_RETURN_NONE;
+}
+
+// The two enclose the program's own callbacks.
+void Monitor::WatchCollector(bool on) {
+  if (on) {
+    collector_callbacks_.insert(0, on_collection_start_);
+    collector_callbacks_.append(on_collection_stop_);
+    return;
+  }
+  for (size_t i = collector_callbacks_.size(); i-- > 0;) {
+    const nb::object each = collector_callbacks_[i];
+    if (each.is(on_collection_start_) || each.is(on_collection_stop_))
+      nb::del(collector_callbacks_[i]);
+  }
 }
 
 void Monitor::Add(Observer* observer) {
@@ -128,6 +177,7 @@ void Monitor::Start() {
     monitoring_.attr("use_tool_id")(tool, "sirocco");
     tool_ = tool;
     Register(true);
+    WatchCollector(true);
     monitoring_.attr("set_events")(tool_,
                                    Event("PY_START") | Event("PY_UNWIND"));
     return;
@@ -140,32 +190,24 @@ void Monitor::Stop() {
   const nb::object set = monitoring_.attr("set_local_events");
   for (const auto& [address, code] : armed) set(tool_, code, 0);
   monitoring_.attr("set_events")(tool_, 0);
+  WatchCollector(false);
   Register(false);
   monitoring_.attr("free_tool_id")(tool_);
 }
 
 void Monitor::Register(bool on) {
-  const auto method = [](const char* event, auto* callback) {
-    return PyMethodDef{
-        event, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(callback)),
-        METH_FASTCALL, nullptr};
-  };
   static const PyMethodDef kCallbacks[] = {
-      method("PY_START", Dispatch<OnStart, false>),
-      method("PY_RETURN", Dispatch<OnLeave, true>),
-      method("PY_UNWIND", Dispatch<OnLeave, true>),
-      method("INSTRUCTION", Dispatch<OnInstruction, false>),
-      method("CALL", Dispatch<OnCall, false>),
-      method("BRANCH", Dispatch<OnBranch, false>)};
+      Method("PY_START", Dispatch<OnStart, false>),
+      Method("PY_RETURN", Dispatch<OnLeave, true>),
+      Method("PY_UNWIND", Dispatch<OnLeave, true>),
+      Method("INSTRUCTION", Dispatch<OnInstruction, false>),
+      Method("CALL", Dispatch<OnCall, false>),
+      Method("BRANCH", Dispatch<OnBranch, false>)};
   registering_ = PyThreadState_Get();
   const absl::Cleanup done = [this] { registering_ = nullptr; };
-  const nb::capsule self(this);
   for (const PyMethodDef& each : kCallbacks) {
-    monitoring_.attr("register_callback")(
-        tool_, Event(each.ml_name),
-        on ? Checked(
-                 PyCFunction_New(const_cast<PyMethodDef*>(&each), self.ptr()))
-           : nb::none());
+    monitoring_.attr("register_callback")(tool_, Event(each.ml_name),
+                                          on ? Bound(each, this) : nb::none());
   }
 }
 

@@ -34,6 +34,10 @@ class Monitor {
   template <Handler kHandler, bool kWhilePaused>
   static PyObject* Dispatch(PyObject* capsule, PyObject* const* args,
                             Py_ssize_t count);
+  template <bool kStarts>
+  static PyObject* OnCollection(PyObject* capsule, PyObject* const* args,
+                                Py_ssize_t count);
+  void WatchCollector(bool on);
   void PauseCollector();
   void ResumeCollector();
   void Start();
@@ -43,6 +47,9 @@ class Monitor {
 
   nb::object monitoring_;
   nb::object disable_;
+  nb::list collector_callbacks_;  // gc.callbacks
+  nb::object on_collection_start_;
+  nb::object on_collection_stop_;
   int tool_ = -1;
   // Registering runs audit hooks, during which other threads get the GIL.
   const PyThreadState* registering_ = nullptr;

@@ -31,7 +31,8 @@ class Observer {
   const PyThreadState* thread() const { return thread_; }
   bool IsRehearsal() const { return heap_ != nullptr; }
   bool FollowsBranches() const { return follows_branches_; }
-  bool IsPaused() const { return pauses_ > 0; }
+  bool IsPaused() const { return pauses_ > 0 || is_in_collector_; }
+  void set_in_collector(bool is_in) { is_in_collector_ = is_in; }
 
   // Events. Execute says whether there is no more to learn at that place.
   void Start(PyObject* code);
@@ -93,6 +94,7 @@ class Observer {
   nb::object special_stores_;
 
   int pauses_ = 0;
+  bool is_in_collector_ = false;
   size_t branches_ = 0;
   absl::flat_hash_map<PyObject*, std::unique_ptr<Code>> code_;
   std::vector<Frame> frames_;
