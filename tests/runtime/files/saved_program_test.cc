@@ -11,6 +11,7 @@
 #include "runtime/files/byte_layout.h"
 #include "runtime/files/placement.h"
 #include "runtime/files/saved_file.h"
+#include "symbolic/calls.h"
 #include "symbolic/graph_parser.h"
 #include "symbolic/ops.h"
 #include "tests/runtime/scratch.h"
@@ -144,6 +145,10 @@ TEST(SavedProgramTest, RandomGraphsComeBackTheSame) {
     ASSERT_TRUE(read.ok()) << seed << ": " << read.status();
     Graph& graph = read->variants[0].graph;
     ASSERT_TRUE(Verify(graph).ok()) << seed;
+    // Reading may add requirements of its own, but loses none.
+    Graph merged{.requirements = made->graph.requirements};
+    MergeRequirements(graph.requirements, merged);
+    EXPECT_LE(merged.requirements.size(), graph.requirements.size()) << seed;
     graph.requirements = made->graph.requirements;
     ASSERT_EQ(ToString(graph), ToString(made->graph)) << seed;
   }
