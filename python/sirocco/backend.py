@@ -22,10 +22,10 @@ from sirocco import (
 )
 from sirocco.aot_repairs import Tracing
 from sirocco.capturing.effects import overlap_groups
-from sirocco.errors import Error, FallbackWarning, Refused, Unsupported
+from sirocco.errors import FallbackWarning, Refused, Unsupported
 from sirocco.explanation import note_break
 from sirocco.forking import forks_held_back
-from sirocco.fx_graph import compile_fx, op_of
+from sirocco.fx_graph import compile_fx, op_of, run_unguarded
 from sirocco.options import Options, parse_options
 from sirocco.repeated_traces import compile_once
 
@@ -177,7 +177,7 @@ def _backward(
         if fx_pieces.depends_on_data(graph):
             compiled = fx_pieces.compile_in_pieces(graph, name, options)
         else:
-            compiled = compile_fx(graph, name, options)[0].run
+            compiled = _compile_backward(graph, name, options)
     except Exception as error:
         if options.strict:
             raise
@@ -187,21 +187,23 @@ def _backward(
     names = [node.name for node in graph.graph.find_nodes(op="placeholder")]
     gradients = [place for place, each in enumerate(names) if each.startswith("tangents")]
     on_odd_gradients = _in_eager(graph, "a gradient is not a plain strided tensor")
-    on_other_layouts = _in_eager(graph, "a hook changed the layout of a saved tensor")
 
     def run(arguments: list[Any]) -> Any:
         if not all(_torch.is_plain(arguments[place]) for place in gradients):
             return on_odd_gradients(*arguments)
         for place in images:  # A hook that offloads them may bring them back row-major.
             arguments[place] = arguments[place].contiguous(memory_format=torch.channels_last)
-        try:
-            return compiled(arguments)
-        except Error as error:
-            if options.strict or type(error) is not Error:
-                raise
-        return on_other_layouts(*arguments)
+        return compiled(arguments)
 
     return _boxed(run)
+
+
+def _compile_backward(graph: GraphModule, name: str, options: Options) -> BoxedFunction:
+    program, _ = compile_fx(graph, name, options)
+    if options.strict:
+        return program.run
+    eager = _in_eager(graph, "a hook changed the layout of a saved tensor")
+    return functools.partial(run_unguarded, program, eager)
 
 
 def _boxed(function: BoxedFunction) -> BoxedFunction:

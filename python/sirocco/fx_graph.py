@@ -4,7 +4,7 @@ import functools
 import operator
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +32,16 @@ def compile_fx(
     """Gives the program, and whether it makes host calls. `weights` are the fixed inputs."""
     recorder, results = record_fx(module, name, options, weights)
     return recorder.finish(results), recorder.makes_host_calls
+
+
+def run_unguarded(
+    program: _native.Program, otherwise: Callable[..., Any], arguments: Sequence[Any]
+) -> Any:
+    """Arguments that do not fit go to `otherwise`. A call that fails midway is not made again."""
+    if program.checker and (checked := program.checker(arguments)) is not None:
+        return checked
+    results = program.try_run(arguments)
+    return otherwise(*arguments) if isinstance(results, str) else results
 
 
 def record_fx(

@@ -13,9 +13,8 @@ from torch.fx import GraphModule, Node
 from torch.fx.passes.split_module import split_module
 
 from sirocco import _torch, runtime
-from sirocco.errors import Error, IndexOutOfRange
 from sirocco.explanation import note_break
-from sirocco.fx_graph import compile_fx, origin_of
+from sirocco.fx_graph import compile_fx, origin_of, run_unguarded
 from sirocco.options import Options
 
 _CHECK = torch.ops.aten._assert_scalar.default
@@ -87,18 +86,13 @@ def _compile_piece(piece: Any, name: str, options: Options) -> Callable[..., Any
     output = piece.graph.output_node()
     is_single = isinstance(output.args[0], Node)
     output.args = (output.args if is_single else output.args[0] or (),)
-    piece.recompile()
     program, _ = compile_fx(piece, name, options)
-    eager = piece.forward
+    # The piece's own `forward` is lazy, and would call the one that is about to replace it.
+    eager = GraphModule(piece, piece.graph).forward
 
     def run(*arguments: Any) -> Any:
-        try:
-            results = program.run(list(arguments))
-        except IndexOutOfRange:
-            raise
-        except Error:
-            # Nothing guards the strides of what PyTorch gave. A real fault is raised again.
-            results = eager(*arguments)
+        # Nothing guards the strides of what PyTorch gave.
+        results = run_unguarded(program, eager, arguments)
         return results[0] if is_single else results
 
     return run

@@ -76,3 +76,60 @@ def test_a_hook_may_change_any_layout(device):
     assert_same(gradients(compiled(model, strict=False), model, x, row_major), expected)
     with pytest.raises(RuntimeError, match="stride"):
         gradients(compiled(model), model, x, row_major)
+
+
+def test_a_hook_may_change_a_layout_in_a_graph_of_pieces(device):
+    model = nn.Linear(5, 7).to(device, torch.float64)
+
+    def function(x):
+        y = model(x)
+        return y[y > 0].sin()
+
+    x = sample(5, 4, dtype=torch.float64, device=device).t()
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        actual = gradients(compiled(function, strict=False), model, x, row_major)
+    assert_same(actual, gradients(function, model, x))
+
+
+COUNTED = []
+
+
+@torch.library.custom_op("sirocco_saved::counted", mutates_args=())
+def counted(x: torch.Tensor) -> torch.Tensor:
+    COUNTED.append(x)
+    return x.clone()
+
+
+counted.register_fake(torch.empty_like)
+
+
+class DividesGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * 2
+
+    @staticmethod
+    def backward(context, gradient):
+        return (6 // counted(gradient).long()).float()
+
+
+def test_a_backward_pass_that_fails_midway_runs_once():
+    x = sample(4).requires_grad_()
+    result = compiled(lambda x: DividesGradient.apply(x), strict=False)(x)
+    COUNTED.clear()
+    with pytest.raises(RuntimeError, match=r"(?i)zero"):
+        result.backward(torch.zeros(4))
+    assert len(COUNTED) == 1
+
+
+def test_a_piece_that_fails_midway_runs_once():
+    def function(x):
+        return 6 // counted(x[x >= 0])
+
+    COUNTED.clear()
+    with (
+        torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True),
+        pytest.raises(RuntimeError, match=r"(?i)zero"),
+    ):
+        compiled(function, strict=False)(torch.tensor([1, 0, -1]))
+    assert len(COUNTED) == 1
