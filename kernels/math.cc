@@ -171,7 +171,7 @@ Value EmitFloatOp(const MathTarget& target, ScalarOp op,
     case kFloorDiv:
       return FloatFloorDivide(target, x, in[1]);
     case kTruncDiv:
-      return Round("llvm.trunc", x / in[1]);
+      return Truncate(x / in[1]);
     case kMod: {
       const Value remainder = EmitMathFunction(target, kFmod, in);
       return code.Select(SignsDiffer(remainder, in[1]), remainder + in[1],
@@ -233,7 +233,7 @@ Value EmitPlainOp(ScalarOp op, absl::Span<const Value> in, bool fast_math) {
     case kIsNan:
       return IsNan(x);
     case kIsInf:
-      return Abs(x) == HUGE_VAL;
+      return IsInfinite(x);
     case kIsFinite:
       return Abs(x) < HUGE_VAL;
     case kFma:
@@ -244,14 +244,13 @@ Value EmitPlainOp(ScalarOp op, absl::Span<const Value> in, bool fast_math) {
       return Round("llvm.floor", x);
     case kTrunc:
     case kModfWhole:
-      return Round("llvm.trunc", x);
+      return Truncate(x);
     case kRound:
       return Round("llvm.roundeven", x);
     case kCopySign:
       return CopySign(x, in[1]);
     case kModfFraction:
-      return CopySign(
-          code.Select(Abs(x) == HUGE_VAL, 0, x - Round("llvm.trunc", x)), x);
+      return CopySign(code.Select(IsInfinite(x), 0, x - Truncate(x)), x);
     default:
       return {};
   }

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/llvm_util.h"
+#include "kernels/math_double.h"
 #include "kernels/math_inlined.h"
 #include "kernels/math_widened.h"
 
@@ -28,11 +29,11 @@ struct MathFunction {
 
 constexpr auto kFunctions = std::to_array<MathFunction>({
     {kExp, "exp", "fast_expf", InlineExp, true},
-    {kExp2, "exp2", "", InlineExp2},
+    {kExp2, "exp2", "", InlineExp2, true},
     {kExpm1, "expm1", "", InlineExpm1, true},
     {kLog, "log", "fast_logf", InlineLog, true},
-    {kLog2, "log2", "fast_log2f", InlineLog2},
-    {kLog10, "log10", "fast_log10f", InlineLog10},
+    {kLog2, "log2", "fast_log2f", InlineLog2, true},
+    {kLog10, "log10", "fast_log10f", InlineLog10, true},
     {kLog1p, "log1p", "", InlineLog1p, true},
     {kSin, "sin", "fast_sinf", InlineSin},
     {kCos, "cos", "fast_cosf", InlineCos},
@@ -152,9 +153,8 @@ Value EmitOnCpu(const MathTarget& target, const MathFunction& function,
   if (function.inlined != nullptr && (single || function.inlines_f64)) {
     return function.inlined(target, x);
   }
-  if (single) {
-    if (const Value y = EmitWidened(target, function.op, operands)) return y;
-  }
+  const auto formula = single ? EmitWidened : EmitDouble;
+  if (const Value y = formula(target, function.op, operands)) return y;
   if (function.op == kPowI) {  // f64 holds every exponent exactly.
     return CallLibm(kPow, {x, code.Convert(operands[1], DType::kF64)});
   }

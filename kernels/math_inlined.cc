@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/math_bits.h"
 #include "kernels/math_functions.h"
-#include "kernels/math_util.h"
 #include "kernels/shuffles.h"
 
 namespace sirocco {
@@ -21,64 +21,9 @@ using std::numbers::log10e;
 using std::numbers::log2e;
 using std::numbers::pi;
 
-bool IsDouble(Value x) { return ByteSize(x.dtype) == 8; }
-
-// These take a float, or an integer of its size.
-int MantissaBits(Value x) { return IsDouble(x) ? 52 : 23; }
-int ExponentBias(Value x) { return IsDouble(x) ? 1023 : 127; }
-Value Bits(Value x) {
-  return x.code->Bitcast(x, IsDouble(x) ? DType::kI64 : DType::kI32);
-}
-Value FromBits(Value bits) {
-  return bits.code->Bitcast(bits, IsDouble(bits) ? DType::kF64 : DType::kF32);
-}
-
-Value MulAdd(Value a, const Operand& b, const Operand& c) {
-  return a.code->MulAdd(a, b, c);
-}
-
 // Keeps NaN.
 Value Clamp(Value x, double low, double high) {
   return AtMost(x.code->Max(ConstantLike(x, low), x), high);
-}
-
-Value SignBit(Value x) { return Bits(x) & Bits(ConstantLike(x, -0.0)); }
-
-// For an odd function, given its value at |x|.
-Value TimesSignOf(Value y, Value x) { return FromBits(Bits(y) ^ SignBit(x)); }
-
-// A constant cut in two, where `high` has only `bits` significant bits, so that
-// its product with a small integer is exact.
-struct Parts {
-  Parts(double value, int bits) {
-    int exponent = 0;
-    const double mantissa = std::frexp(value, &exponent);
-    high = std::ldexp(std::round(std::ldexp(mantissa, bits)), exponent - bits);
-    low = value - high;
-  }
-  double high;
-  double low;
-};
-
-struct Rounded {
-  Value whole;
-  Value biased;  // An integer whose low bits hold `whole` plus the bias.
-};
-
-Rounded RoundProduct(Value x, double factor, int bias) {
-  // Adding this rounds a float to an integer, which it leaves in the low bits.
-  const double rounder = std::ldexp(1.5, MantissaBits(x)) + bias;
-  const Value sum = factor == 1 ? x + rounder : MulAdd(x, factor, rounder);
-  return {sum - rounder, Bits(sum)};
-}
-
-// Of ln(2) * scale, for any exponent of `x`'s dtype to multiply.
-Parts PartsOfLn2(Value x, double scale = 1) {
-  // What the f64 nearest to ln(2) falls short by.
-  constexpr double kRest = 2.3190468138462996e-17;
-  Parts parts(scale * ln2, IsDouble(x) ? 40 : 15);
-  parts.low += scale * kRest;
-  return parts;
 }
 
 Value MinusMultipleOfLn2(Value x, Value n) {
@@ -156,16 +101,7 @@ Value LogarithmTail(Value f, Value correction) {
 // (ln(x) + correction) * scale, for a correction below x's last place.
 Value Logarithm(Value x, double scale, Value correction = {}) {
   CodeBuilder& code = *x.code;
-  const int shift = MantissaBits(x);
-  // x is 2^exponent * (1 + f), with 1 + f from sqrt(1/2) to sqrt(2).
-  const Value denormal = x < std::ldexp(1.0, 1 - ExponentBias(x));
-  const Value bits = Bits(code.Select(denormal, x * std::ldexp(1.0, shift), x));
-  const Value power = (bits - Bits(ConstantLike(x, std::sqrt(0.5)))) >> shift;
-  const Value f = FromBits(bits - (power << shift)) - 1;
-  const Value exponent = code.Convert(
-      code.Convert(code.Select(denormal, power - shift, power), DType::kI32),
-      x.dtype);
-
+  const auto [exponent, f] = NearOne(x);
   Value tail = LogarithmTail(f, correction);
   const Parts per_f(scale, 24);
   const Parts per_exponent = PartsOfLn2(x, scale);
@@ -182,23 +118,20 @@ Value Logarithm(Value x, double scale, Value correction = {}) {
 // a - n * pi / 2, with a small relative error however much cancels.
 Value MinusQuarterTurns(const MathTarget& target, Value a, Value n) {
   CodeBuilder& code = *a.code;
-  // What the f64 nearest to pi / 2 falls short by.
-  constexpr double kRest = 6.123233995736766e-17;
   if (target.fma) {
     const Parts first(pi / 2, 24);
     const Parts second(first.low, 24);
-    return MulAdd(n, -(second.low + kRest),
+    return MulAdd(n, -(second.low + kRestOfHalfPi),
                   MulAdd(n, -second.high, MulAdd(n, -first.high, a)));
   }
   const Parts parts(pi / 2, 33);
   const Value wide = code.Convert(n, DType::kF64);
   return code.Convert(code.Convert(a, DType::kF64) - (wide * parts.high) -
-                          (wide * (parts.low + kRest)),
+                          (wide * (parts.low + kRestOfHalfPi)),
                       DType::kF32);
 }
 
 Value SineOrCosine(const MathTarget& target, ScalarOp op, Value x) {
-  CodeBuilder& code = *x.code;
   const Value a = Abs(x);
   const Rounded n = RoundProduct(a, 2 / pi, 0);
   const Value r = MinusQuarterTurns(target, a, n.whole);
@@ -208,10 +141,7 @@ Value SineOrCosine(const MathTarget& target, ScalarOp op, Value x) {
       Polynomial(square, {-0.166666538, 0.00833209511, -0.0001950554}), r);
   const Value cosine = Polynomial(
       square, {1, -0.5, 0.0416666418, -0.00138871302, 2.44120802e-05});
-  const Value quadrant = op == ScalarOp::kCos ? n.biased + 1 : n.biased;
-  const Value y = TimesSignOf(code.Select((quadrant << 31) < 0, cosine, sine),
-                              FromBits(quadrant << 30));
-
+  const Value y = TurnedBy(n, op == ScalarOp::kCos, sine, cosine);
   return OrLibm(op == ScalarOp::kCos ? y : TimesSignOf(y, x), a > 0x1p17, op,
                 {x});
 }
@@ -234,8 +164,10 @@ Value InlineExpToOne(Value x) {
 }
 
 Value InlineExp2(const MathTarget& target, Value x) {
-  const Value clamped = Clamp(x, -254, 129);
+  const Value clamped =
+      IsDouble(x) ? Clamp(x, -2020, 1025) : Clamp(x, -254, 129);
   const Rounded n = RoundProduct(clamped, 1, 2 * ExponentBias(x));
+  if (IsDouble(x)) return Scale(target, SmallExp((clamped - n.whole) * ln2), n);
   return Scale(target,
                Polynomial(clamped - n.whole,
                           {1, 0.693147182, 0.240226462, 0.0555035956,

@@ -1,7 +1,7 @@
 // f32 functions as inlined vector code for the CPU. A result depends on the
 // argument and on whether the machine has FMA, never on the lane or the width.
 // Each is right on NaN, infinities, signed zeros and denormals, and sin, cos,
-// erf and tanh never pass 1. Exp, expm1, log, log1p and tanh also take f64.
+// erf and tanh never pass 1. All but sin, cos and erf also take f64.
 #pragma once
 
 #include "kernels/math.h"

@@ -1,6 +1,7 @@
 // Small pieces that the files of the math table share.
 #pragma once
 
+#include <cmath>
 #include <initializer_list>
 
 #include "kernels/code_builder.h"
@@ -16,6 +17,16 @@ inline Value CopySign(Value magnitude, Value sign) {
   return code.Intrinsic("llvm.copysign",
                         {code.Splat(magnitude, sign.lanes), sign}, sign.dtype);
 }
+
+inline Value MulAdd(Value a, const Operand& b, const Operand& c) {
+  return a.code->MulAdd(a, b, c);
+}
+
+inline Value Truncate(Value x) {
+  return x.code->Intrinsic("llvm.trunc", {x}, x.dtype);
+}
+
+inline Value IsInfinite(Value x) { return Abs(x) == HUGE_VAL; }
 
 inline Value IsNan(Value x) {
   const Value same = x;
@@ -36,8 +47,7 @@ inline Value AtMost(Value x, double limit) {
 inline Value Series(Value x, int terms,
                     absl::FunctionRef<double(int)> coefficient) {
   Value sum = ConstantLike(x, coefficient(terms - 1));
-  for (int i = terms - 2; i >= 0; --i)
-    sum = x.code->MulAdd(sum, x, coefficient(i));
+  for (int i = terms - 2; i >= 0; --i) sum = MulAdd(sum, x, coefficient(i));
   return sum;
 }
 

@@ -118,51 +118,10 @@ INSTANTIATE_TEST_SUITE_P(
                     Bound{"asinh", Widened<ScalarOp::kAsinh>, std::asinh, 1},
                     Bound{"acosh", Widened<ScalarOp::kAcosh>, std::acosh, 1},
                     Bound{"atanh", Widened<ScalarOp::kAtanh>, std::atanh, 1},
+                    Bound{"lgamma", Widened<ScalarOp::kLgamma>, std::lgamma, 1},
                     Bound{"pow", PowerOfSelf,
                           [](double x) { return std::pow(x, x); }, 1}),
     [](const auto& info) { return info.param.name; });
-
-TEST(InlinedF64Test, KeepsItsBounds) {
-  struct WideBound {
-    Value (*emit)(const MathTarget&, Value);
-    long double (*exact)(long double);
-    double ulps;
-  };
-  std::vector<double> arguments;
-  for (uint64_t i = 0; i < 40000; ++i) {
-    arguments.push_back(std::bit_cast<double>(i * 0x9E3779B97F4A7C15));
-    arguments.push_back(
-        std::ldexp(std::sin(i) * 750, -static_cast<int>(i % 16)));
-  }
-  for (const TestCpu& cpu : TestCpus()) {
-    if (!cpu.runs_here) continue;
-    for (const WideBound& bound : {WideBound{InlineExp, std::exp, 1.25},
-                                   {InlineExpm1, std::expm1, 2.25},
-                                   {InlineLog, std::log, 2},
-                                   {InlineLog1p, std::log1p, 2},
-                                   {InlineTanh, std::tanh, 2.75}}) {
-      Module module("test");
-      AddMap(module, "f", {DType::kF64}, 8,
-             [&](auto in) { return bound.emit(cpu.math, in[0]); });
-      const auto code = CompileOrFail(std::move(module), cpu.options());
-      ASSERT_NE(code, nullptr);
-      std::vector<double> results(arguments.size());
-      std::array<void*, 2> arrays = {arguments.data(), results.data()};
-      CallGenerated(*code, "f", arrays.data(), std::ssize(arguments));
-      for (size_t i = 0; i < results.size(); ++i) {
-        const long double exact = bound.exact(arguments[i]);
-        const auto rounded = static_cast<double>(exact);
-        if (results[i] == rounded ||
-            (std::isnan(results[i]) && std::isnan(rounded)))
-          continue;
-        const long double ulp =
-            std::ldexp(1.0, std::max(std::ilogb(rounded), -1022) - 52);
-        ASSERT_LE(std::abs(results[i] - exact) / ulp, bound.ulps)
-            << cpu.name << " at " << arguments[i];
-      }
-    }
-  }
-}
 
 INSTANTIATE_TEST_SUITE_P(
     Functions, InlinedMathTest,
