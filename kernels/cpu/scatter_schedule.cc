@@ -1,8 +1,11 @@
-// Points may collide, so a task takes them all in row-major order. Those of a
-// vector run are neighbours both in that order and in memory. Where rows are
-// long, tasks share out the destination, and each skips the others' elements.
+// Points may collide, so a task takes them in row-major order. Those of a
+// vector run are neighbours both in that order and in memory. Tasks share out
+// the destination: by an axis along which nothing collides or, where rows are
+// long, by skipping each other's elements.
 #include <algorithm>
+#include <optional>
 
+#include "compiler/scatter_axes.h"
 #include "kernels/cpu/cpu_function.h"
 #include "kernels/cpu/loop_cost.h"
 #include "kernels/cpu/loop_nest.h"
@@ -46,9 +49,9 @@ void EmitRun(const KernelFrame& frame, const Store& store,
   });
 }
 
-// Writes the part of a row that lies in `owned`.
+// Writes the part of a row that lies in `owned`, or else all of it.
 void EmitRow(const KernelFrame& frame, const VectorAxis& axis, Point at,
-             Range owned) {
+             std::optional<Range> owned) {
   CodeBuilder& code = frame.code;
   const Store& store = frame.kernel.stores[0];
   if (axis.axis >= 0) at.axes[axis.axis] = code.Int(0);
@@ -64,9 +67,9 @@ void EmitRow(const KernelFrame& frame, const VectorAxis& axis, Point at,
   const auto write_all = [&] {
     axis.ForEachRun(frame, at, {code.Int(0), length}, write);
   };
-  if (ProvablyLess(axis.extent, kShortestRow)) return write_all();
-  const Range part = {code.Max(owned.begin - start, 0),
-                      code.Min(owned.end - start, length)};
+  if (!owned || ProvablyLess(axis.extent, kShortestRow)) return write_all();
+  const Range part = {code.Max(owned->begin - start, 0),
+                      code.Min(owned->end - start, length)};
   code.If(part.end - part.begin == length, write_all, [&] {
     Loop(part, 1, [&](Value column) {
       at.axes[axis.axis] = column;
@@ -85,27 +88,44 @@ absl::StatusOr<CpuSchedule> ScheduleCpuScatter(const Kernel& kernel,
   const VectorAxis axis =
       VectorAxis::Of(kernel, machine, cost.axis, cost.lanes);
 
+  int apart = axis.extent.Hint() < kShortestRow ? AxisApart(kernel) : -1;
+  if (apart == axis.axis) apart = -1;
+  // What tasks share out: that axis, or the destination's elements.
+  const Expr total = apart < 0 ? kernel.buffers[kernel.stores[0].buffer].size
+                               : kernel.extents[apart];
+
   const auto emit = [&](CpuFunctionBuilder& function) {
     const KernelFrame& frame = function.frame();
     const Value share = function.Parameter(0);
-    const Range owned = {function.task() * share,
-                         (function.task() + 1) * share};
-    AxisGroup(kernel, ~AxisBit(axis.axis))
-        .ForAll(
-            frame, {.axes = std::vector<Value>(kernel.rank())},
-            [&](const Point& at, Value) { EmitRow(frame, axis, at, owned); });
+    const Value first = function.task() * share;
+    const Range owned = {first,
+                         frame.code.Min(first + share, frame.Emit(total))};
+    Point origin = {.axes = std::vector<Value>(kernel.rank())};
+    const auto emit_rows = [&](std::optional<Range> elements) {
+      AxisGroup(kernel, ~(AxisBit(axis.axis) | AxisBit(apart)))
+          .ForAll(frame, origin, [&](const Point& at, Value) {
+            EmitRow(frame, axis, at, elements);
+          });
+    };
+    if (apart < 0) return emit_rows(owned);
+    Loop(owned, 1, [&](Value index) {
+      origin.axes[apart] = index;
+      emit_rows(std::nullopt);
+    });
   };
   DefineCpuFunction(module, name, kernel, machine, emit);
 
-  const auto plan = [cost, length = axis.extent,
-                     size = kernel.buffers[kernel.stores[0].buffer].size](
+  const auto plan = [cost, apart, total, length = axis.extent](
                         absl::Span<const int64_t> symbols, int threads) {
     const int64_t cycles = cost.Cycles(symbols);
-    const int64_t tasks =
-        SizeAt(length, symbols) < kShortestRow
-            ? 1
-            : std::min<int64_t>(TasksFor(cycles, threads), threads);
-    const int64_t share = StepsToCover(SizeAt(size, symbols), tasks);
+    const int64_t count = std::max<int64_t>(SizeAt(total, symbols), 1);
+    int64_t wanted = TasksFor(cycles, threads);
+    if (apart < 0) {  // Each task then visits every row.
+      const bool is_long = SizeAt(length, symbols) >= kShortestRow;
+      wanted = std::min<int64_t>(wanted, is_long ? threads : 1);
+    }
+    const int64_t share = StepsToCover(count, wanted);
+    const int64_t tasks = StepsToCover(count, share);
     return CpuLaunchPlan{
         {{.tasks = tasks, .parameters = {share}, .cycles = cycles}}};
   };

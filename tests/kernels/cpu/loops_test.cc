@@ -230,6 +230,22 @@ TEST_P(CpuLoopsTest, TasksShareTheDestinationOfLongRows) {
          IndicesIn(1, 7), {{300}, {{0}, {5}, {256}, {411}}});
 }
 
+// The rows of the destination lie `pitch` apart, and overlap if that is
+// below 11.
+TEST_P(CpuLoopsTest, TasksShareRowsThatCannotCollide) {
+  for (const int pitch : {11, 10}) {
+    for (const bool accumulate : {false, true}) {
+      const auto along_rows = [&](Builder& b, const Tensors& in) {
+        const Tensor columns =
+            b("as_strided", {in[0], List{11, 37}, List{1, pitch}, 0});
+        return Scatter(accumulate)(b, {columns, in[1], in[2]});
+      };
+      Expect({"i32[407]", "i64[s0]", "i32[s0,37]"}, along_rows,
+             IndicesIn(1, 11), {{900}, {{0}, {3}, {900}}});
+    }
+  }
+}
+
 TEST_P(CpuLoopsTest, ScattersCombineInOtherWays) {
   Expect({"f32[11,45]", "i64[30]", "f32[30,45]"}, Scatter(true, "max"),
          IndicesIn(1, 11));
