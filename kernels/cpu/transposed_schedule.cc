@@ -87,6 +87,7 @@ class TileEmitter {
               run.Set(loads_[i], frame_.code.Load(staged, at.lanes));
             }
             run.EmitStores(pass_.stores);
+            PrefetchNextTile(run);
           });
     });
   }
@@ -106,6 +107,21 @@ class TileEmitter {
     point.lanes = rows;
     return band_.At(point, AxisBit(row_axis_) | AxisBit(pass_.axis.axis))
         .EmitVector(loads_[load]);
+  }
+
+  // The processor does not follow so many short stretches of results.
+  void PrefetchNextTile(BodyEmitter& run) const {
+    CodeBuilder& code = frame_.code;
+    for (const Store& store : pass_.stores) {
+      if (!IsContiguous(store.address, pass_.axis.axis)) continue;
+      const Value first =
+          code.Offset(frame_.buffers[store.buffer], run.Emit(store.address));
+      const int line = kCacheLineBytes / ByteSize(first.dtype);
+      for (int at = 0; at < run.point().lanes; at += line) {
+        EmitPrefetch(code.Offset(first, tile_columns_ + at), 1,
+                     /*to_write=*/true);
+      }
+    }
   }
 
   Value Staged(size_t load, Value row, Value column) const {
