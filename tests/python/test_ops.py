@@ -46,6 +46,13 @@ def test_float_arithmetic_is_exact(dtype, device):
     check(function, with_edges(x), y, **EXACT)
 
 
+def test_whole_powers_of_doubles_cut_to_the_right_integers():
+    def function(n):
+        return [(2**n).long(), (3**n).long(), (10**n).log10().floor(), n.exp2().log2().long()]
+
+    check(function, torch.arange(23, dtype=torch.float64), **EXACT)
+
+
 @over(COMMON_FLOATS)
 def test_float_functions(dtype, device):
     names = """
@@ -171,6 +178,35 @@ def test_views_and_movement(dynamic, device):
         args = sample(4, 6, 9, device=device), sample(9, device=device)
         with torch.compiler.set_stance("fail_on_recompile"):
             assert_same(fast(*args), function(*args))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_padding_long_rows(dynamic, device):
+    def function(x):
+        amounts = (3, 1, 2, 0), (0, 30, -1, 2), (0, 0, 1, 1), (-2, 1, 1, 1), (2, 0, 1, 1, 1, 0)
+        images = x, x[..., ::2], x.contiguous(memory_format=torch.channels_last)
+        return [
+            [F.pad(x, each, mode) for each in amounts]
+            + [F.pad(image, amounts[0], mode) for image in images]
+            + [F.pad(x[0], (4, 5), mode), F.pad(x[0, 0], (0, 2), mode)]
+            for mode in ("reflect", "replicate")
+        ]
+
+    check(function, sample(2, 3, 7, 61, device=device), dynamic=dynamic, **EXACT)
+
+
+def test_scatters_along_the_last_axis(device):
+    def function(x, grid, values):
+        return [
+            x.scatter_add(2, grid, values),
+            x.scatter_add(1, grid % 5, values),
+            x.scatter_reduce(2, grid, values, "amax"),
+            x.index_add(2, grid[0, 0], values),
+        ]
+
+    grid = torch.randint(40, (31, 5, 40), device=device)
+    x, values = (torch.randint_like(grid, 9).float() for _ in range(2))
+    check(function, x, grid, values, **EXACT)
 
 
 def test_creation(device):

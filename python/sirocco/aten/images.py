@@ -13,12 +13,17 @@ from sirocco.graph import CPU, Size, Value, compute_dtype, dense_strides
 
 _SHARPNESS = -0.75  # Of the cubic kernel.
 _MANY_CHANNELS = 32  # Enough to fill vectors.
+_LONG_ROW = 24
+
+
+def _wants_channels_last(x: Value) -> bool:
+    """Amid convolutions, channels come last. The compiler cannot arrange that around a gather."""
+    is_deep_image = x.rank == 4 and x.graph.hint(x.shape[1]) >= _MANY_CHANNELS
+    return is_deep_image and x.graph.has_convolutions and x.device == CPU
 
 
 def _laid_for_sampling(x: Value) -> Value:
-    """Amid convolutions, channels come last. The compiler cannot arrange that around a gather."""
-    is_deep_image = x.rank == 4 and x.graph.hint(x.shape[1]) >= _MANY_CHANNELS
-    if not (is_deep_image and x.graph.has_convolutions and x.device == CPU):
+    if not _wants_channels_last(x):
         return x
     return x.graph("cast", x, x.dtype, result_strides=dense_strides(x.shape, (0, 2, 3, 1)))
 
@@ -37,6 +42,17 @@ def _reflected(position: Value, size: Size) -> Value:
     return graph("sub", size - 1, graph("abs", graph("abs", position) - (size - 1)))
 
 
+def _has_rows_to_copy(x: Value, borders: Sequence[Size]) -> bool:
+    """Whether it pays to copy each row whole, and to gather only its borders."""
+    return (
+        x.device == CPU
+        and x.strides[-1] == 1
+        and x.graph.hint(x.shape[-1]) >= _LONG_ROW
+        and not _wants_channels_last(x)
+        and all(isinstance(each, int) and each >= 0 for each in borders)
+    )
+
+
 def _padding(inside: Callable[[Value, Size], Value]) -> Rule:
     def apply(call: Call, x: Value, padding: Sequence[Size]) -> Value:
         starts = padding[-2::-2]
@@ -46,7 +62,15 @@ def _padding(inside: Callable[[Value, Size], Value]) -> Rule:
             inside(call.graph("iota", length, x.device) - start, size)
             for start, size, length in axes
         ]
-        return _sample(x, positions)
+        if not _has_rows_to_copy(x, padding[:2]):
+            return _sample(x, positions)
+        *rows, columns = positions
+        width, (before, after) = x.shape[-1], padding[:2]
+        pieces = [on_grid(x, dict(enumerate(rows, x.rank - count))) if rows else x]
+        for place, length, start in ((0, before, 0), (2, after, before + width)):
+            if length != 0:
+                pieces.insert(place, _sample(x, [*rows, columns.restride([length], [1], start)]))
+        return call.graph("concat", pieces, x.rank - 1, result_strides=call.result.strides)
 
     return apply
 
