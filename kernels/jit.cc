@@ -16,17 +16,20 @@
 namespace sirocco {
 namespace {
 
+constexpr char kTriple[] = "x86_64-unknown-linux-gnu";
+
 // Schedules vectorise and unroll by themselves, so this only tidies up.
 constexpr char kPasses[] =
     "always-inline,function(sroa,early-cse,simplifycfg,"
     "instcombine<no-verify-fixpoint>,loop-mssa(licm),simplifycfg)";
 
 LlvmPipeline CpuPipeline(const JitOptions& options, bool assembly) {
-  return {.triple = "x86_64-unknown-linux-gnu",
+  return {.triple = kTriple,
           .cpu = options.cpu,
           .features = options.features,
           .passes = kPasses,
           .assembly = assembly,
+          .keeps_machine = true,
           .finish = HideLoopCounters};
 }
 
@@ -94,9 +97,14 @@ JitOptions JitOptions::ForHost() {
 
 absl::StatusOr<std::unique_ptr<JitCode>> JitCode::Load(
     const CpuObject& object, const SymbolTable& symbols) {
-  InitializeLlvm();
+  // It only links, so it is spared from finding out what this CPU has.
+  SIROCCO_ASSIGN_OR_RETURN(LLVMTargetMachineRef machine,
+                           CreateMachine({.triple = kTriple}));
+  LLVMOrcLLJITBuilderRef builder = LLVMOrcCreateLLJITBuilder();
+  LLVMOrcLLJITBuilderSetJITTargetMachineBuilder(
+      builder, LLVMOrcJITTargetMachineBuilderCreateFromTargetMachine(machine));
   std::unique_ptr<JitCode> code(new JitCode);
-  SIROCCO_RETURN_IF_ERROR(TakeError(LLVMOrcCreateLLJIT(&code->jit_, nullptr)));
+  SIROCCO_RETURN_IF_ERROR(TakeError(LLVMOrcCreateLLJIT(&code->jit_, builder)));
   LLVMOrcExecutionSessionSetErrorReporter(
       LLVMOrcLLJITGetExecutionSession(code->jit_), KeepLinkError,
       &code->link_errors_);

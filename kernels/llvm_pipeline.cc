@@ -5,6 +5,7 @@
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 
+#include <map>
 #include <mutex>
 #include <stdexcept>
 
@@ -31,19 +32,37 @@ absl::Status LlvmError(absl::string_view message) {
   return absl::InternalError(absl::StrCat("LLVM: ", message));
 }
 
-absl::StatusOr<LLVMTargetMachineRef> CreateMachine(
-    const LlvmPipeline& pipeline) {
-  LLVMTargetRef target = nullptr;
-  char* message = nullptr;
-  if (LLVMGetTargetFromTriple(pipeline.triple.c_str(), &target, &message) !=
-      0) {
-    return LlvmError(TakeMessage(message));
+// Machines that no thread is using, by what they were made from. Making one for
+// an x86 CPU is a good part of compiling a small kernel.
+class IdleMachines {
+ public:
+  absl::StatusOr<LLVMTargetMachineRef> Take(const LlvmPipeline& pipeline) {
+    {
+      const std::scoped_lock lock(mutex_);
+      if (auto idle = machines_.extract(KeyOf(pipeline))) return idle.mapped();
+    }
+    return CreateMachine(pipeline);
   }
-  return LLVMCreateTargetMachine(
-      target, pipeline.triple.c_str(), pipeline.cpu.c_str(),
-      pipeline.features.c_str(), LLVMCodeGenLevelDefault, LLVMRelocPIC,
-      LLVMCodeModelSmall);
-}
+
+  void Put(const LlvmPipeline& pipeline, LLVMTargetMachineRef machine) {
+    constexpr size_t kMostIdle = 8;
+    const std::scoped_lock lock(mutex_);
+    if (pipeline.keeps_machine && machines_.size() < kMostIdle) {
+      machines_.emplace(KeyOf(pipeline), machine);
+    } else {
+      LLVMDisposeTargetMachine(machine);
+    }
+  }
+
+ private:
+  static std::string KeyOf(const LlvmPipeline& pipeline) {
+    return absl::StrCat(pipeline.triple, " ", pipeline.cpu, " ",
+                        pipeline.features);
+  }
+
+  std::mutex mutex_;
+  std::multimap<std::string, LLVMTargetMachineRef> machines_;
+};
 
 absl::Status RunPasses(Module& module, const std::string& passes,
                        LLVMTargetMachineRef machine) {
@@ -79,8 +98,6 @@ absl::StatusOr<std::string> Compile(Module& module,
   return output;
 }
 
-}  // namespace
-
 void InitializeLlvm() {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -97,15 +114,32 @@ void InitializeLlvm() {
   });
 }
 
+}  // namespace
+
+absl::StatusOr<LLVMTargetMachineRef> CreateMachine(
+    const LlvmPipeline& pipeline) {
+  InitializeLlvm();
+  LLVMTargetRef target = nullptr;
+  char* message = nullptr;
+  if (LLVMGetTargetFromTriple(pipeline.triple.c_str(), &target, &message) !=
+      0) {
+    return LlvmError(TakeMessage(message));
+  }
+  return LLVMCreateTargetMachine(
+      target, pipeline.triple.c_str(), pipeline.cpu.c_str(),
+      pipeline.features.c_str(), LLVMCodeGenLevelDefault, LLVMRelocPIC,
+      LLVMCodeModelSmall);
+}
+
 absl::StatusOr<std::string> RunLlvm(Module module,
                                     const LlvmPipeline& pipeline) {
   SIROCCO_RETURN_IF_ERROR(CheckHeadroom());
-  InitializeLlvm();
+  static auto* const idle = new IdleMachines;
   try {
     SIROCCO_ASSIGN_OR_RETURN(LLVMTargetMachineRef machine,
-                             CreateMachine(pipeline));
+                             idle->Take(pipeline));
     absl::StatusOr<std::string> output = Compile(module, pipeline, machine);
-    LLVMDisposeTargetMachine(machine);
+    idle->Put(pipeline, machine);
     return output;
   } catch (const FatalLlvmError& error) {
     module.Abandon();

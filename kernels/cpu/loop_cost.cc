@@ -45,12 +45,16 @@ int PiecemealCycles(const Expr& address, const Vectorization& vectorization) {
   return vectorization.lanes * (far ? 8 : 5) / 4;
 }
 
+// Whether a store needs one access per lane.
+bool IsScatter(const Store& store, int axis) {
+  return axis >= 0 && store.address.UsesAxis(axis) &&
+         !IsContiguous(store.address, axis);
+}
+
 int StoreCycles(const Store& store, const Vectorization& vectorization) {
-  if (vectorization.axis < 0 || !store.address.UsesAxis(vectorization.axis) ||
-      IsContiguous(store.address, vectorization.axis)) {
-    return 1;
-  }
-  return PiecemealCycles(store.address, vectorization) * 3 / 2;
+  return IsScatter(store, vectorization.axis)
+             ? PiecemealCycles(store.address, vectorization) * 3 / 2
+             : 1;
 }
 
 int FindTransposedAxis(const Kernel& kernel, int axis) {
@@ -190,6 +194,15 @@ int VectorsInFlight(const Kernel& kernel, const CpuMachine& machine,
                     absl::Span<const NodeId> results) {
   // More code than this no longer pays for its compile time.
   constexpr int kMostUnrolledCycles = 256;
+
+  // Nor does a store that goes lane by lane, whose addresses LLVM would weigh
+  // against each other for a tenth of a second.
+  for (const Store& store : kernel.stores) {
+    if (IsScatter(store, vectorization.axis) &&
+        std::ranges::count(results, store.value) > 0) {
+      return 1;
+    }
+  }
 
   std::vector<NodeId> last_use(kernel.nodes.size(), kNoNode);
   for (const NodeId id : nodes) {
