@@ -471,8 +471,15 @@ class Lowering : StepWriter {
   void LowerMatmul() {
     const View result = DefineResult();
     const int rank = result.layout.rank();
-    KernelBuilder kernel(Kernel::kMatmul, result.layout.shape,
-                         {ViewOf("a").layout.shape.back()});
+    const Shape& shape = result.layout.shape;
+    const Expr depth = ViewOf("a").layout.shape.back();
+    // A CPU's reductions share one long dot among threads, and run short ones
+    // side by side.
+    const bool is_sum = TypeOf(result).device.kind == DeviceId::kCpu &&
+                        shape[rank - 2] == 1 && shape[rank - 1] == 1 &&
+                        depth != 1;
+    KernelBuilder kernel(is_sum ? Kernel::kLoops : Kernel::kMatmul, shape,
+                         {depth});
     kernel.kernel().tf32 = statement_->Get<bool>("tf32");
     kernel.kernel().reduced_precision =
         statement_->Get<bool>("reduced_precision");
@@ -482,7 +489,12 @@ class Lowering : StepWriter {
     const Expr k = kernel.Axis(rank);
     const NodeId a = LoadForwards(kernel, "a", Joined(batch, {m, k}));
     const NodeId b = LoadForwards(kernel, "b", Joined(batch, {k, n}));
-    NodeId value = kernel.Dot(a, b);
+    NodeId value =
+        is_sum
+            ? kernel.Reduce(ScalarOp::kAdd,
+                            kernel.Compute(ScalarOp::kMul, {Widen(kernel, a),
+                                                            Widen(kernel, b)}))
+            : kernel.Dot(a, b);
     const Position position = Joined(batch, {m, n});
     if (!(*statement_)["bias"].is_none()) {
       const NodeId addend = kernel.Cast(LoadForwards(kernel, "bias", position),

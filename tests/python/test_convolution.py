@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from harness import (
     assert_same,
+    captured,
     check,
     compiled,
     counting,
@@ -201,6 +202,27 @@ def test_resampling_between_convolutions(resample, dynamic, device):
         return second(resample(first(x))), resample(first(x).relu())
 
     check(function, sample(2, 3, 9, 11, dtype=torch.float64, device=device), dynamic=dynamic)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_group_norm_with_channels_last(dynamic, device):
+    def function(x, weight, bias):
+        statistics = torch.native_group_norm(
+            x, weight, bias, x.shape[0], 40, x[0, 0].numel(), 4, 1e-5
+        )
+        return *statistics, F.group_norm(x, 20), F.group_norm(x, 1, weight)
+
+    x = sample(2, 7, 9, 40, dtype=torch.float64, device=device).permute(0, 3, 1, 2)
+    if device != "cpu":  # Only the CPU's op takes other strides.
+        x = x.contiguous()
+    check(function, x, *sample(2, 40, dtype=torch.float64, device=device), dynamic=dynamic)
+
+
+def test_group_norm_with_channels_last_keeps_its_digits_far_from_zero():
+    x = sample(2, 33, 35, 12).permute(0, 3, 1, 2) + 1000
+    exact = F.group_norm(x.double(), 3)
+    actual = captured(lambda x: F.group_norm(x, 3))(x)
+    assert (actual - exact).abs().max() < 2 * 1000 * torch.finfo().eps
 
 
 @torch.no_grad()

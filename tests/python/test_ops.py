@@ -195,6 +195,35 @@ def test_padding_long_rows(dynamic, device):
     check(function, sample(2, 3, 7, 61, device=device), dynamic=dynamic, **EXACT)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_rolling_the_innermost_axis(dynamic, device):
+    def function(x):
+        shifts = 0, 3, -2, x.shape[2], 1 - 2 * x.shape[2], x.shape[0]
+        rolled = [x.roll(shift, 2) for shift in shifts]
+        return [
+            *rolled,
+            x.roll(5),
+            x.roll((1, 2, 4), (2, 0, -1)),
+            x.mT.roll(3, 1),
+            x[:, :1].roll(2, 1),
+        ]
+
+    fast = check(function, sample(4, 5, 19, device=device), dynamic=dynamic, **EXACT)
+    large = sample(7, 70, 90, device=device)
+    assert_same(fast(large), function(large), **EXACT)
+
+
+@over([*COMMON_FLOATS, torch.float64])
+def test_dot_products(dtype, device):
+    def function(x, y, bias):
+        batches = [x[:, None, :depth] @ y[:, :depth, None] for depth in (0, 1, 2, 37, None)]
+        return x[0] @ y[0], torch.addmm(bias, x[:1], y[:1].T), *batches
+
+    x, y = (torch.randint(-1, 2, (3, 40001), device=device).to(dtype) for _ in range(2))
+    y[:, 100::2] = y[:, 101::4] = 0  # Every partial sum then stays exact.
+    check(function, x, y, x[0, :1] + 1, **EXACT)
+
+
 def test_scatters_along_the_last_axis(device):
     def function(x, grid, values):
         return [

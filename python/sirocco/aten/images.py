@@ -16,14 +16,14 @@ _MANY_CHANNELS = 32  # Enough to fill vectors.
 _LONG_ROW = 24
 
 
-def _wants_channels_last(x: Value) -> bool:
+def wants_channels_last(x: Value) -> bool:
     """Amid convolutions, channels come last. The compiler cannot arrange that around a gather."""
     is_deep_image = x.rank == 4 and x.graph.hint(x.shape[1]) >= _MANY_CHANNELS
     return is_deep_image and x.graph.has_convolutions and x.device == CPU
 
 
 def _laid_for_sampling(x: Value) -> Value:
-    if not _wants_channels_last(x):
+    if not wants_channels_last(x):
         return x
     return x.graph("cast", x, x.dtype, result_strides=dense_strides(x.shape, (0, 2, 3, 1)))
 
@@ -48,7 +48,7 @@ def _has_rows_to_copy(x: Value, borders: Sequence[Size]) -> bool:
         x.device == CPU
         and x.strides[-1] == 1
         and x.graph.hint(x.shape[-1]) >= _LONG_ROW
-        and not _wants_channels_last(x)
+        and not wants_channels_last(x)
         and all(isinstance(each, int) and each >= 0 for each in borders)
     )
 

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from sirocco.aten.call import Call, NoRule, Operand, axis_of, common_dtype
+from sirocco.aten.movement import join_like
 from sirocco.aten.table import rule, size_rule
-from sirocco.forms import Form
+from sirocco.forms import Form, replaced
 from sirocco.graph import CPU, Number, Size, Spec, Value, compute_dtype
 
 
@@ -143,6 +144,16 @@ def _flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
     )
 
 
+def _rotated(x: Value, axis: int, shift: Size) -> Value:
+    size = x.shape[axis]
+    wrapped = x.graph.builder.mod(shift, size)
+    pieces = [
+        x.restride(replaced(x.shape, axis, length), x.strides, start)
+        for start, length in ((size - wrapped, wrapped), (0, size - wrapped))
+    ]
+    return join_like(x, pieces, axis)
+
+
 @rule("roll")
 def _roll(call: Call, x: Value, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Value:
     shape = x.shape
@@ -153,9 +164,12 @@ def _roll(call: Call, x: Value, shifts: Sequence[Size], dims: Sequence[int] = ()
     positions: dict[int, Value] = {}
     for shift, dim in zip(shifts, dims, strict=True):
         axis, size = axis_of(x, dim), x.shape[dim]
+        if x.device == CPU and x.strides[axis] == 1:  # Two copies beat a gather of each element.
+            x = _rotated(x, axis, shift)
+            continue
         before = positions.get(axis) or call.graph("iota", size, x.device)
         positions[axis] = call.graph("mod", before - shift, size)
-    return on_grid(x, positions).reshape(shape)
+    return (on_grid(x, positions) if positions else x).reshape(shape)
 
 
 @rule("index_put", "_unsafe_index_put")

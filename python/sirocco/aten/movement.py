@@ -8,7 +8,7 @@ import torch
 from sirocco.aten.call import Call, NoRule, Operand, axis_of, fits
 from sirocco.aten.table import RULES, Rule, rule
 from sirocco.forms import replaced
-from sirocco.graph import CPU, HALF_DTYPES, Number, Shape, Size, Value, compute_dtype
+from sirocco.graph import CPU, HALF_DTYPES, Number, Shape, Size, Spec, Value, compute_dtype
 from sirocco.sizes import Real
 
 # Making tensors. The result's example says all about the shape and the options.
@@ -178,6 +178,13 @@ def _repeat(call: Call, x: Value, repeats: Sequence[Size]) -> Value:
     return x.restride(shape, strides).reshape(call.result.shape)
 
 
+def join_like(x: Value, pieces: Sequence[Value], axis: int) -> Value:
+    """Concatenates, with the axes in memory in the order of those of `x`."""
+    shape = replaced(x.shape, axis, sum(piece.shape[axis] for piece in pieces))
+    strides = x.graph.dense_like(Spec(x.dtype, x.device, shape, x.strides)).strides
+    return x.graph("concat", pieces, axis, result_strides=strides)
+
+
 def pad_with_constant(x: Value, pad: Sequence[Size], value: Number) -> Value:
     """`pad` has the amounts before and after each axis, from the last one on."""
     graph = x.graph
@@ -192,7 +199,7 @@ def pad_with_constant(x: Value, pad: Sequence[Size], value: Number) -> Value:
             if (width := graph.builder.max(amount, 0)) != 0:
                 border = graph("full", replaced(shape, axis, width), value, x.dtype, x.device)
                 pieces.insert(place, border)
-        x = graph("concat", pieces, axis) if len(pieces) > 1 else pieces[0]
+        x = join_like(x, pieces, axis) if len(pieces) > 1 else pieces[0]
     return x
 
 

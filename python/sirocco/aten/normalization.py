@@ -7,8 +7,12 @@ from typing import Any
 import torch
 
 from sirocco.aten.call import Call, NoRule
+from sirocco.aten.images import wants_channels_last
 from sirocco.aten.table import rule
+from sirocco.forms import replaced
 from sirocco.graph import CPU, Size, Value, compute_dtype
+
+_LONG_GROUP = 64  # Channels that fill enough vectors at each pixel.
 
 
 @rule("_softmax")
@@ -68,6 +72,34 @@ def _by_channel(parameter: Value, x: Value) -> Value:
     return parameter.reshape([*parameter.shape, *[1] * (x.rank - 2)])
 
 
+def _has_short_groups(x: Value, channels: Size, area: Size) -> bool:
+    """Whether an image's channels come last, in groups too short for a row of their own."""
+    hint = x.graph.hint
+    if x.device != CPU or not 1 < hint(channels) <= min(_LONG_GROUP, hint(area)):
+        return False
+    return x.strides[1] == 1 or wants_channels_last(x)
+
+
+def _norm_by_channel(x: Value, eps: float, weight: Value | None, bias: Value | None) -> list[Value]:
+    """As `layer_norm` from axis 2 on, but it sums each channel first."""
+    graph, wide, channels = x.graph, compute_dtype(x.dtype), x.shape[2]
+
+    def group_mean(values: Value) -> Value:
+        """Each channel gets its own copy, so that no kernel has to tell the groups apart."""
+        means = graph("mean", values, list(range(3, x.rank)), keepdim=True).unsqueeze(2)
+        return graph("mean", graph("expand", means, replaced(means.shape, 2, channels)), [3])
+
+    mean = group_mean(x.cast(wide))
+    offsets = x.cast(wide) - mean
+    inverse = graph("rsqrt", group_mean(offsets * offsets) + eps)
+    result = (x.cast(wide) - mean) * inverse  # Anew, or the offsets would be stored.
+    if weight is not None:
+        result = result * weight.cast(wide)
+    if bias is not None:
+        result = result + bias.cast(wide)
+    return [result.cast(x.dtype), *(graph("select", each, 2, 0) for each in (mean, inverse))]
+
+
 @rule("native_group_norm")
 def _group_norm(
     call: Call,
@@ -87,8 +119,11 @@ def _group_norm(
         each and _by_channel(each, x).reshape([*split, *[1] * (x.rank - 2)])
         for each in (weight, bias)
     ]
-    axes = list(range(2, grouped.rank))
-    result, *statistics = call.graph.call("layer_norm", grouped, axes, float(eps), *parameters)
+    if _has_short_groups(x, split[1], area):
+        result, *statistics = _norm_by_channel(grouped, float(eps), *parameters)
+    else:
+        axes = list(range(2, grouped.rank))
+        result, *statistics = call.graph.call("layer_norm", grouped, axes, float(eps), *parameters)
     return [result.reshape(x.shape), *(each.reshape([x.shape[0], groups]) for each in statistics)]
 
 
