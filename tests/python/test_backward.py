@@ -1,6 +1,7 @@
 """Gradients against eager's."""
 
 import copy
+import math
 
 import pytest
 import torch
@@ -158,6 +159,20 @@ def test_the_gradients_of_attention(dynamic, device):
     mask[0, 0, 2] = False
     fast = compiled(function, strict=device.type == "cpu", dynamic=dynamic)
     assert_same(*(torch.autograd.grad(each(*args, mask), args) for each in (fast, function)))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_gradients_of_selections_add_up_in_one_kernel(dynamic, device):
+    def function(x):
+        return x[0] * x[-1] + x[x.shape[0] - 2]
+
+    x, gradient = sample(5, 7, 9, device=device).requires_grad_(), sample(7, 9, device=device)
+    gradient[0, 0] = math.inf  # It must not reach the other slices as a NaN.
+    result = compiled(function, dynamic=dynamic)(x)
+    with counting() as counts:
+        actual = torch.autograd.grad(result, x, gradient)
+    assert_same(actual, torch.autograd.grad(function(x), x, gradient))
+    assert counts["kernel_launches"] == 1
 
 
 def test_the_gradients_of_rarer_ops(device):

@@ -23,9 +23,9 @@ import sirocco
 pytestmark = pytest.mark.usefixtures("exact_f32")
 
 
-def check_with_gradients(function, *args):
+def check_with_gradients(function, *args, dynamic=None):
     args = [each.requires_grad_() for each in args]
-    actual, expected = compiled(function)(*args), function(*args)
+    actual, expected = compiled(function, dynamic=dynamic)(*args), function(*args)
     assert_same(actual, expected)
     given = [torch.randn_like(each) for each in expected]
     assert_same(*(torch.autograd.grad(each, args, given) for each in (actual, expected)))
@@ -65,6 +65,36 @@ def test_pools_and_their_gradients(device):
         ]
 
     check_with_gradients(function, sample(2, 3, 7, 8, dtype=torch.float64, device=device))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_padding_and_its_gradients(mode, dynamic, device):
+    def function(x):
+        amounts = (3, 1, 2, 0), (7, 7, 6, 6), (0, 5, -1, 2), (-2, -1, 1, 1), (2, 0, 1, 1, 1, 2)
+        images = [F.pad(x, each, mode) for each in amounts]
+        return [*images, F.pad(x[0], (x.shape[0], 4), mode), F.pad(x[0, 0], (0, 0), mode)]
+
+    x = sample(2, 3, 7, 8, dtype=torch.float64, device=device)
+    check_with_gradients(function, x, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_resampling_and_its_gradients_amid_convolutions(dynamic, device):
+    def function(x, first, second):
+        image = F.conv2d(x, first)
+        resampled = [
+            F.interpolate(image, scale_factor=2.0),
+            F.interpolate(image, (11, 4), mode="bilinear"),
+            F.pad(image, (1, 2, 2, 1), "reflect"),
+            F.adaptive_avg_pool2d(image, (4, 2)),
+            F.group_norm(image, 5),
+        ]
+        return [F.conv2d(each, second) for each in resampled]
+
+    shapes = (2, 3, 6, 7), (35, 3, 1, 1), (4, 35, 1, 1)
+    args = (sample(*shape, dtype=torch.float64, device=device) for shape in shapes)
+    check_with_gradients(function, *args, dynamic=dynamic)
 
 
 def test_max_pool_breaks_ties_and_spreads_nan_as_eager_does(device):

@@ -254,6 +254,9 @@ def _adaptive_avg_pool(rank: int, call: Call, x: Value, output_size: Sizes) -> V
 
 def _adaptive_avg_pool_backward(rank: int, call: Call, gradient: Value, x: Value) -> list[Value]:
     shares = _adaptive_average(rank, _floats(gradient), x.shape)
+    if x.device == CPU and call.result.strides[-1] == 1:
+        # Widening the few rows first leaves whole vectors to spread.
+        (shares,) = call.graph.call("unpool", shares, *_Windows(), x.shape[-1:])
     return _pool(call, "unpool", rank, shares, _Windows())
 
 

@@ -33,7 +33,6 @@ _BACKWARD = """
     hardtanh_backward huber_loss_backward leaky_relu_backward log_sigmoid_backward logit_backward
     mish_backward mse_loss_backward native_batch_norm_backward native_dropout_backward
     native_group_norm_backward native_layer_norm_backward nll_loss2d_backward nll_loss_backward
-    reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward select_backward
     sigmoid_backward silu_backward slice_backward smooth_l1_loss_backward soft_margin_loss_backward
     softplus_backward softshrink_backward tanh_backward threshold_backward
 """

@@ -6,26 +6,18 @@ from typing import Any
 import torch
 
 from sirocco.aten.call import Call, NoRule
+from sirocco.aten.channels import channels_last, wants_channels_last
 from sirocco.aten.indexing import Indexing, elementwise, on_grid
-from sirocco.aten.movement import pad_with_constant
+from sirocco.aten.movement import narrowed, pad_with_constant, strides_like
 from sirocco.aten.table import RULES, Rule, rule
-from sirocco.graph import CPU, Size, Value, compute_dtype, dense_strides
+from sirocco.graph import CPU, Size, Value, compute_dtype
 
 _SHARPNESS = -0.75  # Of the cubic kernel.
-_MANY_CHANNELS = 32  # Enough to fill vectors.
 _LONG_ROW = 24
 
 
-def wants_channels_last(x: Value) -> bool:
-    """Amid convolutions, channels come last. The compiler cannot arrange that around a gather."""
-    is_deep_image = x.rank == 4 and x.graph.hint(x.shape[1]) >= _MANY_CHANNELS
-    return is_deep_image and x.graph.has_convolutions and x.device == CPU
-
-
 def _laid_for_sampling(x: Value) -> Value:
-    if not wants_channels_last(x):
-        return x
-    return x.graph("cast", x, x.dtype, result_strides=dense_strides(x.shape, (0, 2, 3, 1)))
+    return channels_last(x) if wants_channels_last(x) else x
 
 
 def _sample(x: Value, positions: Sequence[Value]) -> Value:
@@ -69,14 +61,46 @@ def _padding(inside: Callable[[Value, Size], Value]) -> Rule:
         pieces = [on_grid(x, dict(enumerate(rows, x.rank - count))) if rows else x]
         for place, length, start in ((0, before, 0), (2, after, before + width)):
             if length != 0:
-                pieces.insert(place, _sample(x, [*rows, columns.restride([length], [1], start)]))
+                pieces.insert(place, _sample(x, [*rows, narrowed(columns, 0, start, length)]))
         return call.graph("concat", pieces, x.rank - 1, result_strides=call.result.strides)
 
     return apply
 
 
-RULES.update({f"reflection_pad{count}d": _padding(_reflected) for count in (1, 2, 3)})
-RULES.update({f"replication_pad{count}d": _padding(_clamped) for count in (1, 2, 3)})
+def _padding_backward(reflects: bool) -> Rule:
+    """Adds each border to where it came from, an axis at a time."""
+
+    def apply(call: Call, gradient: Value, x: Value, padding: Sequence[Size]) -> Value:
+        graph, most = call.graph, call.graph.builder.max
+        total = pad_with_constant(call.wide(gradient), [most(0 - each, 0) for each in padding], 0)
+        for pair in range(len(padding) // 2):
+            axis = x.rank - 1 - pair
+            size = x.shape[axis]
+            before, after = (most(each, 0) for each in padding[2 * pair : 2 * pair + 2])
+            inside = narrowed(total, axis, before, size)
+            inside = graph("cast", inside, inside.dtype, result_strides=strides_like(inside))
+            for is_after, length in enumerate((before, after)):
+                if length == 0:
+                    continue
+                border = narrowed(total, axis, (before + size) * is_after, length)
+                if reflects:
+                    window = narrowed(inside, axis, size - 1 - after if is_after else 1, length)
+                    border = graph("flip", border, [axis])
+                else:
+                    window = narrowed(inside, axis, (size - 1) * is_after, 1)
+                    border = graph("sum", border, [axis], keepdim=True)
+                graph.call("copy_", window, window + border)
+            total = inside
+        return total
+
+    return apply
+
+
+for _count in (1, 2, 3):
+    RULES[f"reflection_pad{_count}d"] = _padding(_reflected)
+    RULES[f"replication_pad{_count}d"] = _padding(_clamped)
+    RULES[f"reflection_pad{_count}d_backward"] = _padding_backward(reflects=True)
+    RULES[f"replication_pad{_count}d_backward"] = _padding_backward(reflects=False)
 
 
 # Resampling. Positions are computed in the floats that eager uses, so that they round alike.

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from sirocco.aten.call import Call, NoRule, Operand, axis_of, common_dtype
-from sirocco.aten.movement import join_like
+from sirocco.aten.channels import channels_last, wants_channels_last
+from sirocco.aten.movement import join_like, narrowed, strides_like
 from sirocco.aten.table import rule, size_rule
-from sirocco.forms import Form, replaced
-from sirocco.graph import CPU, Number, Size, Spec, Value, compute_dtype
+from sirocco.forms import Form
+from sirocco.graph import CPU, Number, Size, Value, compute_dtype
 
 
 class Indexing:
@@ -67,8 +68,7 @@ def on_grid(x: Value, positions: Mapping[int, Value]) -> Value:
     order = axes + [axis for axis in range(x.rank) if axis not in axes]
     source = x.permute(order)
     shape = *(each.shape[0] for each in grid), *source.shape[len(axes) :]
-    strides = graph.dense_like(Spec(x.dtype, x.device, shape, source.strides)).strides
-    picked = graph("gather", source, grid, result_strides=strides)
+    picked = graph("gather", source, grid, result_strides=strides_like(source, shape))
     return picked.permute([*map(order.index, range(x.rank))])
 
 
@@ -147,10 +147,7 @@ def _flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
 def _rotated(x: Value, axis: int, shift: Size) -> Value:
     size = x.shape[axis]
     wrapped = x.graph.builder.mod(shift, size)
-    pieces = [
-        x.restride(replaced(x.shape, axis, length), x.strides, start)
-        for start, length in ((size - wrapped, wrapped), (0, size - wrapped))
-    ]
+    pieces = [narrowed(x, axis, size - wrapped, wrapped), narrowed(x, axis, 0, size - wrapped)]
     return join_like(x, pieces, axis)
 
 
@@ -172,6 +169,17 @@ def _roll(call: Call, x: Value, shifts: Sequence[Size], dims: Sequence[int] = ()
     return (on_grid(x, positions) if positions else x).reshape(shape)
 
 
+def _spreads_images(x: Value, indices: Sequence[Value | None], values: Value) -> bool:
+    """Whether it is a resampling's gradient, which can add all of a pixel's channels at once."""
+    return (
+        x.device == CPU
+        and values.rank == x.rank == len(indices) == 4
+        and [index is None for index in indices] == [True, True, False, False]
+        and values.shape[:2] == x.shape[:2]
+        and (values.strides[1] == 1 or wants_channels_last(values))
+    )
+
+
 @rule("index_put", "_unsafe_index_put")
 def _index_put(
     call: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False
@@ -185,7 +193,11 @@ def _index_put(
         while mask.rank < x.rank:
             mask = mask.unsqueeze(mask.rank)
         return call.graph("where", mask, call.tensor(values), x)
-    result = call.copy(x)
+    if accumulate and _spreads_images(x, indices, values):
+        values = channels_last(values)
+        result = call.graph("cast", x, x.dtype, result_strides=strides_like(values, x.shape))
+    else:
+        result = call.copy(x)
     _advanced(result, indices).write(call.tensor(values), "add" if accumulate else None, wrap=True)
     return result
 

@@ -178,11 +178,18 @@ def _repeat(call: Call, x: Value, repeats: Sequence[Size]) -> Value:
     return x.restride(shape, strides).reshape(call.result.shape)
 
 
+def narrowed(x: Value, axis: int, start: Size, length: Size) -> Value:
+    return x.restride(replaced(x.shape, axis, length), x.strides, start * x.strides[axis])
+
+
+def strides_like(x: Value, shape: Shape | None = None) -> Shape:
+    """Dense, for its own shape or another, with the axes in the order that they have in `x`."""
+    return x.graph.dense_like(Spec(x.dtype, x.device, shape or x.shape, x.strides)).strides
+
+
 def join_like(x: Value, pieces: Sequence[Value], axis: int) -> Value:
-    """Concatenates, with the axes in memory in the order of those of `x`."""
     shape = replaced(x.shape, axis, sum(piece.shape[axis] for piece in pieces))
-    strides = x.graph.dense_like(Spec(x.dtype, x.device, shape, x.strides)).strides
-    return x.graph("concat", pieces, axis, result_strides=strides)
+    return x.graph("concat", pieces, axis, result_strides=strides_like(x, shape))
 
 
 def pad_with_constant(x: Value, pad: Sequence[Size], value: Number) -> Value:
@@ -194,7 +201,7 @@ def pad_with_constant(x: Value, pad: Sequence[Size], value: Number) -> Value:
         # A negative amount crops, and nothing guards the sign of one that varies.
         before, after = (graph.builder.min(each, 0) for each in amounts)
         shape = replaced(x.shape, axis, x.shape[axis] + before + after)
-        pieces = [x.restride(shape, x.strides, before * x.strides[axis] * -1)]
+        pieces = [narrowed(x, axis, 0 - before, shape[axis])]
         for place, amount in zip((0, 2), amounts, strict=True):
             if (width := graph.builder.max(amount, 0)) != 0:
                 border = graph("full", replaced(shape, axis, width), value, x.dtype, x.device)
@@ -259,6 +266,16 @@ def _select_scatter(call: Call, x: Value, src: Value, dim: int, index: Size) -> 
     window = call.graph("select", result, axis, _from_front(call, index, x.shape[axis]))
     call.graph.call("copy_", window, call.tensor(src))
     return result
+
+
+@rule("select_backward")
+def _select_backward(call: Call, gradient: Value, sizes: Shape, dim: int, index: Size) -> Value:
+    """A choice, so that the gradients of a tensor's slices add up in one kernel."""
+    graph, shape = call.graph, call.result.shape
+    axis = dim % len(shape)
+    positions = graph.positions(shape[axis], axis, len(shape), gradient.device)
+    is_chosen = graph("eq", positions, _from_front(call, index, shape[axis]))
+    return graph("where", is_chosen, gradient.unsqueeze(axis), call.tensor(0))
 
 
 @rule("diagonal_scatter")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from sirocco.aten.call import Call, NoRule
-from sirocco.aten.images import wants_channels_last
+from sirocco.aten.channels import wants_channels_last
 from sirocco.aten.table import rule
 from sirocco.forms import replaced
 from sirocco.graph import CPU, Size, Value, compute_dtype
