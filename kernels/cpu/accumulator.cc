@@ -38,9 +38,16 @@ Value Accumulator::Lanes() const {
 }
 
 Value Accumulator::Total() const {
-  Value total = state_[0].Get();
-  if (lanes_ > 1) total = EmitLaneReduce(frame_->math, op_, total);
-  return frame_->code.Convert(total, dtype_);
+  // Eager adds this few terms in order, and one more step gives its very bits.
+  constexpr int kMostInOrder = 4;
+  CodeBuilder& code = frame_->code;
+  const Value lanes = state_[0].Get();
+  if (lanes_ > kMostInOrder || op_ != ScalarOp::kAdd || !IsFloat(dtype_)) {
+    return code.Convert(EmitLaneReduce(frame_->math, op_, lanes), dtype_);
+  }
+  Value total = code.Lane(lanes, 0);
+  for (int i = 1; i < lanes_; ++i) total = total + code.Lane(lanes, i);
+  return code.Convert(total, dtype_);
 }
 
 void Accumulator::Save(Value memory, int capacity, Value position) const {

@@ -70,7 +70,7 @@ def _sequence(call: Call, start: Number, step: Number) -> Value:
             raise NoRule("it counts in floats and gives integers")
         numbers = numbers.cast(torch.float64 if device == CPU else compute_dtype(dtype))
     if step != 1:
-        numbers = numbers * step
+        return numbers * step + start  # Even a start of 0 counts: it turns -0.0 into 0.0.
     return numbers if start == 0 else numbers + start
 
 
