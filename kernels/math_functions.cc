@@ -56,6 +56,8 @@ constexpr auto kFunctions = std::to_array<MathFunction>({
     {kHypot, "hypot"},
     {kRemainder, "remainder"},
     {kPow, "pow", "fast_powf"},
+    {kLibmPow, "pow"},
+    {kLibmLog2, "log2"},
     {kPowI, "powi"},
     {kLdexp, "ldexp"},
     {kFrexpMantissa, "frexp"},

@@ -291,6 +291,9 @@ absl::string_view DocOf(ScalarOp op) {
       return "Rounds ties to even.";
     case kGamma:
       return "C's `tgamma`.";
+    case kLibmPow:
+    case kLibmLog2:
+      return "Slow, but on the CPU with the very bits of C's `pow` or `log2`.";
     case kPowI:
       return "`a` to the power of the i32 `b`.";
     case kModfFraction:

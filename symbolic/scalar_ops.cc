@@ -248,6 +248,8 @@ constexpr auto kTable = std::to_array<ScalarOpDef>({
     {kAtan2, "atan2", 2, kFloats, kSame, 80, Binary<std::atan2>},
     {kHypot, "hypot", 2, kFloats, kSame, 40, Binary<std::hypot>},
     {kRemainder, "remainder", 2, kFloats, kSame, 60, Binary<std::remainder>},
+    {kLibmPow, "libm_pow", 2, kFloats, kSame, 200, Binary<std::pow>},
+    Math<std::log2>(kLibmLog2, "libm_log2", 100),
     {kPowI, "powi", 2, kFloats, kI32Exponent, 80, Binary<std::pow>},
     {kLdexp, "ldexp", 2, kFloats, kI32Exponent, 40, Binary<Ldexp>},
     Math<Fraction>(kModfFraction, "modf_fraction", 4),

@@ -87,8 +87,10 @@ enum class ScalarOp : uint8_t {
   kAtan2,
   kHypot,
   kRemainder,  // IEEE's.
-  kPowI,       // (float, i32)
-  kLdexp,      // (float, i32)
+  kLibmPow,    // These two have libm's bits, as Python's numbers do.
+  kLibmLog2,
+  kPowI,   // (float, i32)
+  kLdexp,  // (float, i32)
   kModfFraction,
   kModfWhole,
   kFrexpMantissa,

@@ -24,13 +24,13 @@ _REAL_OPS = {
     "Add": "add",
     "Mul": "mul",
     "Pow": "pow",
-    "FloatPow": "pow",
+    "FloatPow": "libm_pow",
     "FloatTrueDiv": "div",
     "IntTrueDiv": "div",
     "Min": "min",
     "Max": "max",
     "sqrt": "sqrt",
-    "log2": "log2",
+    "log2": "libm_log2",
 }
 
 

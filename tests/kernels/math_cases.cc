@@ -8,12 +8,14 @@ namespace {
 using enum DType;
 using enum ScalarOp;
 
-double Tolerance(ScalarOp op) {
+double Tolerance(ScalarOp op, DType dtype) {
   // glibc documents up to 8 ulp for these.
   if (op == kLgamma || op == kGamma) return 8;
   const bool approximates =
       (op >= kExp && op <= kErfc) || op == kPow || op == kAtan2 || op == kHypot;
   if (approximates) return 2;
+  // The reference rounds the f64 function's result.
+  if (op == kLibmPow || op == kLibmLog2) return dtype == kF32 ? 1 : 0;
   return op == kRsqrt ? 1 : 0;
 }
 
@@ -38,7 +40,7 @@ MathCase OpCase(ScalarOp op, DType dtype, bool fast_math) {
       .emit = [=](const MathTarget& target,
                   auto in) { return EmitScalarOp(target, op, in, fast_math); },
       .reference = def.reference,
-      .ulps = Tolerance(op)};
+      .ulps = Tolerance(op, dtype)};
 }
 
 MathCase CastCase(DType from, DType to) {

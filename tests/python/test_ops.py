@@ -238,6 +238,36 @@ def test_scatters_along_the_last_axis(device):
     check(function, x, grid, values, **EXACT)
 
 
+def test_functions_of_a_size_have_pythons_bits():
+    def function(x):
+        size = x.shape[0]
+        return x * math.log2(size), x * size**-0.37, x * (size / 7) ** 3
+
+    fast = compiled(function, dynamic=True)
+    for size in range(2, 200):
+        x = torch.ones(size, dtype=torch.float64)
+        assert_same(fast(x), function(x), **EXACT)
+
+
+def test_a_falling_range_starts_at_positive_zero(device):
+    def function(x):
+        ranges = [
+            torch.arange(start, -9, step, dtype=x.dtype, device=x.device)
+            for start, step in [(0, -4), (0, -4.0), (0.0, -4), (-0.0, -4.0), (4.0, -4.0)]
+        ]
+        return [(each * x).signbit() for each in ranges]
+
+    check(function, torch.ones((), device=device), **EXACT)
+
+
+@pytest.mark.parametrize("terms", [3, 4])
+def test_sums_of_few_terms_have_eagers_bits(terms):
+    def function(rows, columns):
+        return rows.sum(-1), rows[0].sum(), columns.sum(0), columns[:, :2].sum(0)
+
+    check(function, torch.randn(300, terms), torch.randn(terms, 300), **EXACT)
+
+
 def test_creation(device):
     def function(x):
         here = {"device": x.device}

@@ -27,7 +27,7 @@ def float_arithmetic(a, b):
 
 
 def powers(a, n):
-    return 1 - 0.9**n, a**0.5, a**n, (n + 1) ** -0.5, n**2
+    return 1 - 0.9**n, a**0.5, a**3, a**-2, a**n, (n + 1) ** -0.5, n**2
 
 
 def branches(a, n):

@@ -17,7 +17,7 @@ def _same_op(op: str) -> Rule:
 
 _SAME_NAME = """
     abs acos acosh asin asinh atan atan2 atanh copysign cos cosh erf erfc exp exp2 expm1 fmod
-    hypot lgamma log log10 log1p log2 neg relu rsqrt sigmoid silu sin sinh sqrt tan tanh
+    hypot lgamma log log10 log1p neg relu rsqrt sigmoid silu sin sinh sqrt tan tanh
 """
 _RENAMED = {
     "bitwise_and": "and",
@@ -137,7 +137,17 @@ def _pow(call: Call, a: Operand, exponent: Operand) -> Value:
                 return graph("rsqrt", x)
             case -1 | -2:
                 return graph("div", 1.0, x if exponent == -1 else x * x)
-    return graph("pow", call.operand(a), call.operand(exponent))
+    return graph(_libm_for_a_number(call, "pow"), call.operand(a), call.operand(exponent))
+
+
+@rule("log2")
+def _log2(call: Call, x: Value) -> Value:
+    return call.graph(_libm_for_a_number(call, "log2"), call.operand(x))
+
+
+def _libm_for_a_number(call: Call, op: str) -> str:
+    """Dynamo makes such tensors of Python's floats, whose functions are libm's."""
+    return f"libm_{op}" if call.result.dtype == torch.float64 and not call.result.shape else op
 
 
 @rule("addcmul")

@@ -235,7 +235,7 @@ _REAL_OPS = {
     "truediv": "div",
     "floordiv": "floor_div",
     "mod": "mod",
-    "pow": "pow",
+    "pow": "libm_pow",
 }
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 

@@ -94,7 +94,8 @@ constexpr absl::string_view kOpsOfVersion1 = R"(
   frexp_mantissa:a full:shape,value,dtype,device gamma:a gather:x,indices,wrap
   ge:a,b gelu:x gelu_tanh:x gt:a,b hypot:a,b index:x,indices iota:size,device
   isfinite:a isinf:a isnan:a layer_norm:x,axes,eps,weight,bias ldexp:a,b le:a,b
-  lgamma:a log10:a log1p:a log2:a log:a log_softmax:x,axis lt:a,b
+  lgamma:a libm_log2:a libm_pow:a,b log10:a log1p:a log2:a log:a
+  log_softmax:x,axis lt:a,b
   matmul:a,b,bias,tf32,reduced_precision max:a,b
   max_pool:x,window,stride,padding,dilation,size mean:x,axes,keepdim min:a,b
   mod:a,b modf:x modf_fraction:a modf_whole:a mul:a,b ne:a,b neg:a not:a or:a,b
