@@ -238,6 +238,23 @@ def test_scatters_along_the_last_axis(device):
     check(function, x, grid, values, **EXACT)
 
 
+@over([torch.float32, torch.float64, torch.bfloat16, torch.int64])
+def test_scatters_of_rows_that_repeat(dtype, device):
+    """With an odd number of rows, two threads split one of them."""
+
+    def function(rows, places, all_values):
+        return [
+            (start.index_add(0, places, values), start.index_reduce(0, places, values, "amax"))
+            for values in all_values
+            for start in [values[:rows] * 2]
+        ]
+
+    runs = torch.randint(41, (700,), device=device).repeat_interleave(3)
+    widths = (3, 16, 100, 128, 131, 256)
+    values = [torch.randint(-1, 2, (len(runs), each), device=device).to(dtype) for each in widths]
+    check(function, 41, runs, values, **EXACT)
+
+
 def test_functions_of_a_size_have_pythons_bits():
     def function(x):
         size = x.shape[0]
