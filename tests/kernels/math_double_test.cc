@@ -2,6 +2,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstdint>
 #include <numbers>
 #include <vector>
 
@@ -135,7 +136,8 @@ TEST(ExactDoubleMathTest, PowersAndTheirLogarithms) {
   for (int base = 2; base < 2000; ++base) {
     pow.Add(base * base, 1.5, std::pow(base, 3));
     int exponent = 0;
-    for (double power = 1; power < 0x1p53; power *= base, ++exponent) {
+    for (uint64_t whole = 1; whole >> 53 == 0; whole *= base, ++exponent) {
+      const auto power = static_cast<double>(whole);
       pow.Add(base, exponent, power);
       pow.Add(-base, exponent, exponent % 2 == 0 ? power : -power);
     }
